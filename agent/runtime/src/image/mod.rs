@@ -1,0 +1,5 @@
+//! Images: pulling them from registries, and keeping their layers unpacked for overlay mounts.
+
+mod interface;
+
+pub use interface::*;

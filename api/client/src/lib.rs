@@ -1,0 +1,1 @@
+//! The API client, its retry policies and the shared cache.

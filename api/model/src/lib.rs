@@ -1,0 +1,1 @@
+//! The kinds, their schema and their rules, free of I/O.
