@@ -1,0 +1,122 @@
+//! One row of the table of kinds.
+
+use std::{cmp::Ordering, fmt};
+
+use super::KINDS;
+
+pub struct Kind {
+    /// Empty for the core group.
+    pub group: &'static str,
+    pub version: &'static str,
+    /// Such as `DaemonSet`.
+    pub name: &'static str,
+    /// Such as `daemonsets`.
+    pub plural: &'static str,
+    pub namespaced: bool,
+    pub short_names: &'static [&'static str],
+    pub categories: &'static [&'static str],
+    pub subresources: &'static [Subresource],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subresource {
+    Status,
+    Binding,
+    Finalize,
+    Log,
+}
+
+impl Subresource {
+    /// Its segment in a URL.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Status => "status",
+            Self::Binding => "binding",
+            Self::Finalize => "finalize",
+            Self::Log => "log",
+        }
+    }
+}
+
+impl Kind {
+    pub(super) const fn cluster(group: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self {
+            group,
+            version: "v1",
+            name,
+            plural,
+            namespaced: false,
+            short_names: &[],
+            categories: &[],
+            subresources: &[],
+        }
+    }
+
+    pub(super) const fn namespaced(group: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self { namespaced: true, ..Self::cluster(group, name, plural) }
+    }
+
+    pub(super) const fn short_names(self, short_names: &'static [&'static str]) -> Self {
+        Self { short_names, ..self }
+    }
+
+    pub(super) const fn categories(self, categories: &'static [&'static str]) -> Self {
+        Self { categories, ..self }
+    }
+
+    pub(super) const fn subresources(self, subresources: &'static [Subresource]) -> Self {
+        Self { subresources, ..self }
+    }
+
+    /// The kind that an object's `apiVersion` and `kind` name.
+    pub fn named(api_version: &str, name: &str) -> Option<&'static Self> {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        KINDS.iter().copied().find(|kind| (kind.name, kind.group, kind.version) == (name, group, version))
+    }
+
+    /// The kind that a URL names.
+    pub fn served_at(group: &str, version: &str, plural: &str) -> Option<&'static Self> {
+        KINDS.iter().copied().find(|kind| (kind.plural, kind.group, kind.version) == (plural, group, version))
+    }
+
+    /// Such as `v1` or `apps/v1`.
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() { self.version.to_owned() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    /// Such as `/api/v1` or `/apis/apps/v1`.
+    pub fn path_prefix(&self) -> String {
+        format!("/{}/{}", if self.group.is_empty() { "api" } else { "apis" }, self.api_version())
+    }
+
+    /// Such as `pods` or `daemonsets.apps`.
+    pub fn resource(&self) -> String {
+        if self.group.is_empty() { self.plural.to_owned() } else { format!("{}.{}", self.plural, self.group) }
+    }
+}
+
+impl fmt::Debug for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl PartialEq for Kind {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Kind {}
+
+impl PartialOrd for Kind {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Kind {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.name, self.group, self.version).cmp(&(other.name, other.group, other.version))
+    }
+}
