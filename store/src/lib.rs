@@ -4,5 +4,7 @@
 //! memory, and fail with [`Error::Gone`] beyond it.
 
 mod interface;
+mod sqlite;
 
 pub use interface::*;
+pub use sqlite::{OpenError, Sqlite};
