@@ -10,6 +10,8 @@ mod memory;
 mod read;
 mod schema;
 mod table;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod write;
 

@@ -1,0 +1,142 @@
+//! The files: who may open them, when they are written, and how large they grow.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use coracle_store::{Error, OpenError, Sqlite, Store, Write};
+use rusqlite::Connection;
+use tempfile::TempDir;
+use tokio::task::JoinSet;
+
+use crate::shorthand::*;
+
+fn place() -> (TempDir, PathBuf) {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("db");
+    (folder, path)
+}
+
+fn refusal(path: &Path) -> OpenError {
+    let error = Sqlite::open(path).err().expect("it must not open");
+    let message = error.to_string();
+    assert!(message.contains(path.to_str().unwrap()) && message.contains("; ") && !message.contains('\n'), "{message}");
+    error
+}
+
+#[test]
+fn only_the_owner_can_read_the_files_even_of_a_restored_copy() {
+    let (folder, path) = place();
+    for _ in 0..2 {
+        let store = Sqlite::open(&path).unwrap();
+        let files = fs::read_dir(&folder).unwrap().map(|file| file.unwrap().metadata().unwrap());
+        assert_eq!(files.map(|file| file.permissions().mode() & 0o777).collect::<Vec<_>>(), [0o600; 4]);
+        drop(store);
+        fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
+    }
+}
+
+#[test]
+fn a_database_has_one_user_at_a_time() {
+    let (_folder, path) = place();
+    let store = Sqlite::open(&path).unwrap();
+    assert!(matches!(refusal(&path), OpenError::InUse { .. }));
+    assert!(matches!(Sqlite::jump_revisions(&path, 1), Err(OpenError::InUse { .. })));
+    drop(store);
+    Sqlite::open(&path).unwrap();
+}
+
+#[test]
+fn newer_foreign_and_damaged_files_are_refused_and_left_alone() {
+    let (folder, newer) = place();
+    let (foreign, damaged) = (folder.path().join("foreign"), folder.path().join("damaged"));
+    drop(Sqlite::open(&newer).unwrap());
+    Connection::open(&newer).unwrap().execute_batch("PRAGMA user_version = 999").unwrap();
+    Connection::open(&foreign).unwrap().execute_batch("CREATE TABLE notes (text)").unwrap();
+    fs::write(&damaged, [b'x'; 5000]).unwrap();
+    for (path, cause) in [(newer, "schema version 999"), (foreign, "another program"), (damaged, "not a database")] {
+        let before = fs::read(&path).unwrap();
+        assert!(refusal(&path).to_string().contains(cause), "{cause}");
+        assert!(fs::read(&path).unwrap() == before, "{cause}");
+    }
+    assert!(refusal(&folder.path().join("missing/db")).to_string().contains("folder exists"));
+}
+
+#[tokio::test]
+async fn a_jump_leaves_every_remembered_revision_behind() {
+    let (_folder, path) = place();
+    Sqlite::jump_revisions(&path, 1).expect_err("there is no database yet");
+    let old = put(&Sqlite::open(&path).unwrap(), "c:a", "1").await;
+    Sqlite::jump_revisions(&path, u64::MAX).unwrap_err();
+    Sqlite::jump_revisions(&path, 1 << 40).unwrap();
+    let store = &Sqlite::open(&path).unwrap();
+    assert_eq!(store.get(&key("c:a")).await, Ok(Some(version("1", old))));
+    assert!(put(store, "c:a", "2").await.0 > old.0 + (1 << 40));
+}
+
+#[tokio::test]
+async fn touches_reads_and_conflicts_write_nothing() {
+    let (folder, path) = place();
+    let store = &Sqlite::open(&path).unwrap();
+    let mut revision = put(store, "c:a", "").await;
+    let log = || fs::read(folder.path().join("db-wal")).unwrap();
+    let before = log();
+    for _ in 0..200 {
+        revision = touch(store, "c:a", revision, "beat").await;
+        assert_eq!(store.write(&key("c:a"), Write::Create("".into())).await, Err(Error::Conflict));
+        pages(store, all("c:")).await;
+    }
+    assert!(log() == before);
+    put(store, "c:a", "").await;
+    assert!(log() != before);
+}
+
+#[tokio::test]
+async fn dropping_the_store_finishes_abandoned_writes_and_leaves_no_log() {
+    let (folder, path) = place();
+    let store = Sqlite::open(&path).unwrap();
+    for index in 0..20 {
+        let key = key(&format!("c:{index}"));
+        let write = tokio::task::coop::unconstrained(store.write(&key, Write::Create("".into())));
+        tokio::select! { biased; _ = write => {}, () = async {} => {} }
+    }
+    drop(store);
+    assert!(!folder.path().join("db-wal").exists());
+    assert_eq!(Sqlite::open(&path).unwrap().count(&all("c:")).await, Ok(20));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_log_stays_bounded_under_ceaseless_reads() {
+    let (folder, path) = place();
+    let store = Arc::new(Sqlite::open(&path).unwrap());
+    let mut readers = JoinSet::new();
+    for _ in 0..8 {
+        let store = store.clone();
+        readers.spawn(async move { while store.scan(&all("c:")).await.is_ok() {} });
+    }
+    for round in 0..80 {
+        put(&*store, &format!("c:{}", round % 4), vec![round; 512 << 10]).await;
+        assert!(fs::metadata(folder.path().join("db-wal")).unwrap().len() < 10 << 20);
+    }
+    assert!(readers.try_join_next().is_none(), "a read failed");
+}
+
+#[tokio::test]
+async fn a_log_that_an_outside_reader_held_back_shrinks_afterwards() {
+    let (folder, path) = place();
+    let store = &Sqlite::open(&path).unwrap();
+    let log = || fs::metadata(folder.path().join("db-wal")).unwrap().len();
+    let outsider = Connection::open(&path).unwrap();
+    outsider.execute_batch("BEGIN; SELECT count(*) FROM entries").unwrap();
+    for round in 0..10 {
+        put(store, "c:a", vec![round; 1 << 20]).await;
+    }
+    assert!(log() > 10 << 20);
+    drop(outsider);
+    put(store, "c:a", "1").await;
+    put(store, "c:a", "2").await;
+    assert!(log() < 5 << 20);
+}
