@@ -1,0 +1,95 @@
+//! The three sorts of patch that do not track field ownership: JSON, merge and strategic merge.
+
+mod directive;
+mod json;
+mod strategic;
+mod strategic_list;
+#[cfg(test)]
+mod tests;
+mod three_way;
+
+use serde_json::{Map, Value};
+
+pub use three_way::three_way;
+
+use crate::{
+    schema::Type,
+    wire::{self, Budget, DecodeError, Decoded},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PatchType {
+    Json,
+    Merge,
+    Strategic,
+}
+
+impl PatchType {
+    pub const ALL: [Self; 3] = [Self::Json, Self::Merge, Self::Strategic];
+
+    /// Parameters such as `charset` are ignored.
+    pub fn from_content_type(content_type: &str) -> Option<Self> {
+        let essence = wire::essence(content_type);
+        Self::ALL.into_iter().find(|how| how.content_type() == essence)
+    }
+
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json-patch+json",
+            Self::Merge => "application/merge-patch+json",
+            Self::Strategic => "application/strategic-merge-patch+json",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PatchError {
+    /// The body is not a patch of its type.
+    #[error("error decoding patch: {0}")]
+    Malformed(String),
+    #[error("Request entity too large: {0}")]
+    TooLarge(String),
+    /// An operation of a JSON patch does not fit the object.
+    #[error("the server rejected our request due to an error in our request: {0}")]
+    Inapplicable(String),
+    /// The patched object has a field of the wrong type.
+    #[error("patch: Invalid value: {0}")]
+    BadResult(DecodeError),
+    /// A strategic patch misuses a directive or lacks a merge key.
+    #[error("{0}")]
+    Unmergeable(String),
+}
+
+impl PatchError {
+    /// The HTTP status that Kubernetes answers with, even where that blames the server.
+    pub fn code(&self) -> u16 {
+        match self {
+            Self::Malformed(_) => 400,
+            Self::TooLarge(_) => 413,
+            Self::Inapplicable(_) | Self::BadResult(_) => 422,
+            Self::Unmergeable(_) => 500,
+        }
+    }
+
+    fn not_a(go_type: &str, found: &Value) -> Self {
+        Self::Malformed(format!("json: cannot unmarshal {} into Go value of type {go_type}", wire::json_type(found)))
+    }
+}
+
+/// Patches `current`, and normalizes the result.
+pub fn apply(ty: Type, how: PatchType, current: &Value, body: &[u8]) -> Result<Decoded, PatchError> {
+    let parsed = wire::json::parse(body, 0, &mut Budget::default());
+    let Decoded { object: patch, mut complaints } = parsed.map_err(|why| PatchError::Malformed(why.to_string()))?;
+    let mut object = current.clone();
+    match (how, patch) {
+        (PatchType::Json, Value::Array(operations)) => json::apply(&mut object, operations, &mut complaints)?,
+        (PatchType::Json, other) => return Err(PatchError::not_a("[]handlers.jsonPatchOp", &other)),
+        (PatchType::Merge, patch @ Value::Object(_)) => json_patch::merge(&mut object, &patch),
+        (PatchType::Strategic, Value::Object(patch)) => strategic::apply(ty, &mut object, patch)?,
+        (PatchType::Strategic, Value::Null) => {}
+        (_, other) => return Err(PatchError::not_a("map[string]interface {}", &other)),
+    }
+    Decoded { object, complaints }.normalized(ty).map_err(PatchError::BadResult)
+}
+
+type Object = Map<String, Value>;
