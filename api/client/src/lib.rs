@@ -1,1 +1,20 @@
-//! The API client, its retry policies and the shared cache.
+//! The one way to reach cluster state: a client, its retry policies and the shared cache.
+//!
+//! Callers do not know whether their [`Transport`] is a function call or a connection.
+
+pub mod cache;
+mod client;
+mod error;
+mod object;
+mod recorder;
+pub mod retry;
+pub mod transport;
+mod watch;
+mod write;
+
+pub use client::{Client, List, Query};
+pub use error::{ApiError, Error};
+pub use object::{Metadata, Object, ObjectKey, Typed};
+pub use recorder::{Delivery, Recorder, Severity};
+pub use transport::Transport;
+pub use write::{Propagation, Reply, Write};

@@ -1,0 +1,43 @@
+//! How a request reaches whoever answers it: in process, or over a connection.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A response body, which may be a stream.
+pub type Body = UnsyncBoxBody<Bytes, BoxError>;
+
+#[async_trait]
+pub trait Transport: Send + Sync + 'static {
+    /// Sends the request once. Its URI is a path and a query.
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, TransportError>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TransportError {
+    /// The request was not sent.
+    #[error("{0}")]
+    Refused(String),
+    /// The connection broke. The request may have taken effect.
+    #[error("{0}")]
+    Reset(String),
+    /// The request may have taken effect.
+    #[error("the server did not answer in time")]
+    TimedOut,
+}
+
+/// A body that is already whole.
+pub fn full(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+}
+
+/// A body that is produced as it is read.
+pub fn streamed<E: Into<BoxError>>(
+    chunks: impl futures_util::Stream<Item = Result<Bytes, E>> + Send + 'static,
+) -> Body {
+    use futures_util::StreamExt;
+    StreamBody::new(chunks.map(|chunk| chunk.map(http_body::Frame::data).map_err(Into::into))).boxed_unsync()
+}
