@@ -1,0 +1,136 @@
+//! The framing of rtnetlink, over a blocking socket.
+//!
+//! The kernel does a request's work inside `send`, so an asynchronous socket would block all the same.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::{
+    errno::Errno,
+    libc,
+    sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket},
+};
+
+const HEADER_SIZE: usize = 16;
+/// The kernel fills no datagram of a dump beyond this.
+const DATAGRAM_SIZE: usize = 32 * 1024;
+const DUMP_ATTEMPTS: usize = 100;
+
+/// The body of a request: a fixed header, then attributes.
+pub struct Message(Vec<u8>);
+
+impl Message {
+    pub fn new(header: &[u8]) -> Self {
+        Self(header.to_vec())
+    }
+
+    /// `value` is far below 64 KiB: the longest is an alias.
+    pub fn with(mut self, kind: u16, value: &[u8]) -> Self {
+        self.0.extend((value.len() as u16 + 4).to_ne_bytes());
+        self.0.extend(kind.to_ne_bytes());
+        self.0.extend(value);
+        self.0.resize(self.0.len().next_multiple_of(4), 0);
+        self
+    }
+
+    pub fn with_number(self, kind: u16, value: u32) -> Self {
+        self.with(kind, &value.to_ne_bytes())
+    }
+
+    pub fn with_text(self, kind: u16, value: &str) -> Self {
+        self.with(kind, &[value.as_bytes(), &[0]].concat())
+    }
+
+    pub fn with_nested(self, kind: u16, value: Message) -> Self {
+        self.with(kind, &value.0)
+    }
+}
+
+/// The `N` bytes at `offset`, if they are there.
+pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}
+
+/// For each of `kinds`, the value of the attribute of that kind. One pass, since a link has dozens of them.
+pub fn attributes<const N: usize>(mut rest: &[u8], kinds: [u16; N]) -> [Option<&[u8]>; N] {
+    let mut values = [None; N];
+    while let [a, b, c, d, ..] = *rest {
+        let (length, kind) = (usize::from(u16::from_ne_bytes([a, b])), u16::from_ne_bytes([c, d]));
+        let Some(value) = rest.get(4..length) else { break };
+        if let Some(position) = kinds.iter().position(|&wanted| wanted == kind & libc::NLA_TYPE_MASK as u16) {
+            values[position] = Some(value);
+        }
+        rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+    }
+    values
+}
+
+/// Speaks for the network namespace in which it was opened, wherever its thread goes later.
+pub struct Socket(OwnedFd);
+
+impl Socket {
+    pub fn open() -> nix::Result<Self> {
+        socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute).map(Self)
+    }
+
+    /// Makes one change, and waits for the kernel's verdict.
+    pub fn change(&self, kind: u16, flags: i32, message: &Message) -> nix::Result<()> {
+        self.exchange(kind, flags | libc::NLM_F_ACK, message, &mut |_| ()).map(drop)
+    }
+
+    /// Asks for one row.
+    pub fn get<T>(&self, kind: u16, message: &Message, parse: fn(&[u8]) -> Option<T>) -> nix::Result<T> {
+        let mut found = None;
+        self.exchange(kind, libc::NLM_F_ACK, message, &mut |row| found = parse(row))?;
+        found.ok_or(Errno::EBADMSG)
+    }
+
+    /// Lists a table, again if it changed meanwhile.
+    pub fn dump<T>(&self, kind: u16, message: &Message, parse: fn(&[u8]) -> Option<T>) -> nix::Result<Vec<T>> {
+        for _ in 0..DUMP_ATTEMPTS {
+            let mut rows = Vec::new();
+            let flags = self.exchange(kind, libc::NLM_F_DUMP, message, &mut |row| rows.extend(parse(row)))?;
+            if flags & libc::NLM_F_DUMP_INTR == 0 {
+                return Ok(rows);
+            }
+        }
+        Err(Errno::EBUSY)
+    }
+
+    /// Reads the answer to its end, and returns the union of its parts' flags.
+    fn exchange(&self, kind: u16, flags: i32, message: &Message, on_row: &mut dyn FnMut(&[u8])) -> nix::Result<i32> {
+        let length = ((HEADER_SIZE + message.0.len()) as u32).to_ne_bytes();
+        let flags = ((flags | libc::NLM_F_REQUEST) as u16).to_ne_bytes();
+        let request = [&length[..], &kind.to_ne_bytes(), &flags, &[0; 8], &message.0].concat();
+        send(self.0.as_raw_fd(), &request, MsgFlags::empty())?;
+
+        let mut buffer = vec![0; DATAGRAM_SIZE];
+        let mut seen_flags = 0;
+        loop {
+            let size = match recv(self.0.as_raw_fd(), &mut buffer, MsgFlags::MSG_TRUNC) {
+                Err(Errno::EINTR) => continue,
+                size => size?,
+            };
+            let mut rest = buffer.get(..size).ok_or(Errno::EMSGSIZE)?;
+            while !rest.is_empty() {
+                let (kind, flags, body) = take_part(&mut rest).ok_or(Errno::EBADMSG)?;
+                seen_flags |= flags;
+                if kind == libc::NLMSG_ERROR || kind == libc::NLMSG_DONE {
+                    return match field(body, 0).map(i32::from_ne_bytes) {
+                        Some(code @ ..0) => Err(Errno::from_raw(code.saturating_neg())),
+                        _ => Ok(seen_flags),
+                    };
+                }
+                on_row(body);
+            }
+        }
+    }
+}
+
+/// Takes the kind, flags and body of the next message off a datagram.
+fn take_part<'a>(rest: &mut &'a [u8]) -> Option<(i32, i32, &'a [u8])> {
+    let length = u32::from_ne_bytes(field(rest, 0)?) as usize;
+    let (kind, flags) = (u16::from_ne_bytes(field(rest, 4)?), u16::from_ne_bytes(field(rest, 6)?));
+    let body = rest.get(HEADER_SIZE..length)?;
+    *rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+    Some((kind.into(), flags.into(), body))
+}
