@@ -30,7 +30,13 @@ pub(super) struct Merger {
 }
 
 impl Merger {
-    pub fn visit(&mut self, elements: usize) -> Result<(), PatchError> {
+    /// Pays for telling `elements` apart, which takes longer where their identities are long.
+    pub fn visit_list(&mut self, elements: &[Value], merge_key: Option<&str>) -> Result<(), PatchError> {
+        let texts = elements.iter().filter_map(|element| merge_key.map_or(element, |key| &element[key]).as_str());
+        self.visit(elements.len() + texts.map(|text| text.len() / 64).sum::<usize>())
+    }
+
+    fn visit(&mut self, elements: usize) -> Result<(), PatchError> {
         self.visited += elements;
         if self.visited > MAX_ELEMENTS_VISITED {
             return Err(PatchError::TooLarge("the patch merges too many elements: split it".into()));

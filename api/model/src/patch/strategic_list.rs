@@ -57,7 +57,7 @@ impl Merger {
             }
         };
         if let Some(Value::Array(items)) = target.get_mut(name) {
-            self.visit(items.len())?;
+            self.visit_list(items, merge_key)?;
             let keyed = keyed(std::mem::take(items), merge_key, path)?;
             *items = arrange(keyed, &order, &before).into_iter().map(|(_, item)| item).collect();
         }
@@ -72,8 +72,8 @@ impl Merger {
         order: Option<&[String]>,
         path: &Path,
     ) -> Result<(), PatchError> {
-        self.visit(items.len() + changes.len())?;
         let merge_key = field.fact("mergekey");
+        self.visit_list(items, merge_key)?;
         let original_length = items.len();
         let (directives, changes): (Vec<_>, Vec<_>) =
             changes.into_iter().partition(|change| change.get(PATCH).is_some());
@@ -122,7 +122,7 @@ impl Merger {
     }
 
     pub fn delete_scalars(&mut self, items: &mut Vec<Value>, unwanted: &[Value]) -> Result<(), PatchError> {
-        self.visit(items.len())?;
+        self.visit_list(items, None)?;
         let unwanted: BTreeSet<String> = unwanted.iter().filter_map(|item| identity(item, None)).collect();
         items.retain(|item| identity(item, None).is_none_or(|id| !unwanted.contains(&id)));
         Ok(())
