@@ -1,0 +1,259 @@
+//! What coracle stores but does not act on.
+//!
+//! One table serves two readers: the API server warns about each gap when an object is written, and the node refuses to
+//! start a pod for which running without the field would be wrong or unsafe.
+
+use serde_json::Value;
+
+use self::Effect::{Blocks, Ignored};
+use crate::Kind;
+
+/// The RuntimeClass, and its handler, that runs programs of the node.
+pub const HOST_CLASS: &str = "host";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    Ignored,
+    Blocks,
+}
+
+struct Gap {
+    /// Keys joined by dots. `key[]` is each item of a list, `a|b` either key, and `prefix*` any key that starts so.
+    path: &'static str,
+    /// Given the field's value and the pod's spec.
+    applies: fn(&Value, &Value) -> bool,
+    effect: Effect,
+    why: &'static str,
+}
+
+const fn gap(path: &'static str, applies: fn(&Value, &Value) -> bool, effect: Effect, why: &'static str) -> Gap {
+    Gap { path, applies, effect, why }
+}
+
+/// Paths start at a pod or a pod template.
+#[rustfmt::skip]
+const POD: &[Gap] = &[
+    gap("metadata.annotations.container.apparmor.security.beta.kubernetes.io/*", |profile, _| profile != "unconfined",
+        Blocks, "coracle applies no AppArmor profiles"),
+    gap("spec.runtimeClassName", |name, _| name != HOST_CLASS, Blocks, "the only RuntimeClass that coracle runs is \"host\""),
+    gap("spec.volumes[].emptyDir.medium", |medium, _| medium != "Memory" && medium != "", Blocks, "coracle provides no huge pages"),
+    gap("spec.volumes[].emptyDir", |volume, _| !volume["sizeLimit"].is_null() && volume["medium"] != "Memory",
+        Ignored, "coracle enforces sizeLimit only with medium Memory"),
+    gap("spec.securityContext.seccompProfile", confines, Blocks, "coracle applies no seccomp profiles"),
+    gap("spec.securityContext.appArmorProfile", confines, Blocks, "coracle applies no AppArmor profiles"),
+    gap("spec.securityContext.seLinuxOptions", is_set, Blocks, "coracle applies no SELinux labels"),
+    gap("spec.securityContext.sysctls", is_set, Blocks, "coracle sets no sysctls"),
+    gap("spec.securityContext.supplementalGroupsPolicy", |policy, _| policy == "Strict",
+        Blocks, "coracle always adds the groups that the image gives the user"),
+    gap("spec.hostUsers", |shared, _| shared == false, Blocks, "coracle makes no user namespaces"),
+    gap("spec.shareProcessNamespace", is_set, Blocks, "each container has a process namespace of its own"),
+    gap("spec.resourceClaims", is_set, Blocks, "coracle allocates no devices"),
+    gap("spec.resources.limits", is_set, Ignored, "coracle enforces the limits of containers, not of whole pods"),
+    gap("spec.ephemeralContainers", is_set, Ignored, "coracle runs no ephemeral containers"),
+    gap("spec.imagePullSecrets", is_set, Ignored, "coracle does not log in to registries with Secrets"),
+    gap("spec.automountServiceAccountToken", is_set, Ignored, "coracle mounts no service account tokens"),
+];
+
+/// Paths start at a container or an init container.
+#[rustfmt::skip]
+const CONTAINER: &[Gap] = &[
+    gap("envFrom", is_set, Blocks, "coracle does not read ConfigMaps or Secrets into the environment"),
+    gap("env[].valueFrom.configMapKeyRef|secretKeyRef|fileKeyRef", always,
+        Blocks, "coracle reads only fieldRef and resourceFieldRef into the environment"),
+    gap("volumeMounts", |mounts, spec| is_set(mounts, spec) && is_host_class(spec),
+        Blocks, "a program of the host class sees the node's own files, and gets no mounts"),
+    gap("volumeMounts[].subPath|subPathExpr", is_set, Blocks, "coracle mounts only whole volumes"),
+    gap("volumeMounts[].mountPropagation", |mode, _| mode != "None", Blocks, "coracle does not propagate mounts"),
+    gap("volumeMounts[].recursiveReadOnly", |mode, _| mode == "Enabled", Blocks, "coracle does not promise read-only submounts"),
+    gap("volumeDevices", is_set, Blocks, "coracle provides no block volumes"),
+    gap("lifecycle.postStart|preStop", always, Blocks, "coracle runs no lifecycle hooks"),
+    gap("livenessProbe|readinessProbe|startupProbe.grpc", always, Blocks, "coracle sends no gRPC probes"),
+    gap("livenessProbe|readinessProbe|startupProbe.httpGet.scheme", |scheme, _| scheme == "HTTPS", Blocks, "coracle sends no HTTPS probes"),
+    gap("securityContext.privileged", |on, spec| on == true && !is_host_class(spec), Blocks, "coracle runs no privileged containers"),
+    gap("securityContext.procMount", |mode, _| mode != "Default", Blocks, "coracle always masks parts of /proc"),
+    gap("securityContext.seccompProfile", confines, Blocks, "coracle applies no seccomp profiles"),
+    gap("securityContext.appArmorProfile", confines, Blocks, "coracle applies no AppArmor profiles"),
+    gap("securityContext.seLinuxOptions", is_set, Blocks, "coracle applies no SELinux labels"),
+    gap("resources.limits.hugepages-*", always, Blocks, "coracle provides no huge pages"),
+    gap("resources.limits.ephemeral-storage", always, Ignored, "coracle does not limit a container's use of the disk"),
+    gap("ports[].hostPort", |port, spec| port != 0 && spec["hostNetwork"] != true && !is_host_class(spec),
+        Ignored, "coracle reserves the port on the node, but does not forward it"),
+    gap("stdin|tty", is_set, Ignored, "coracle gives containers no input and no terminal"),
+    gap("terminationMessagePath", |path, _| path != "/dev/termination-log", Ignored, "coracle collects no termination messages"),
+    gap("terminationMessagePolicy", |policy, _| policy != "File", Ignored, "coracle collects no termination messages"),
+];
+
+const VOLUME_KEYS: [&str; 3] = ["name", "emptyDir", "hostPath"];
+const OTHER_VOLUME: Gap = gap("", always, Blocks, "the only volumes that coracle provides are emptyDir and hostPath");
+
+const NAMESPACE: &[Gap] = &[gap(
+    "metadata.labels.pod-security.kubernetes.io/*",
+    |level, _| level == "baseline" || level == "restricted",
+    Ignored,
+    "coracle does not check pods against the Pod Security Standards",
+)];
+
+const RUNTIME_CLASS: &[Gap] = &[gap(
+    "handler",
+    |handler, _| handler != HOST_CLASS,
+    Ignored,
+    "coracle has no such handler, and starts no pod of this class",
+)];
+
+/// A warning for each field of the object that coracle stores but does not act on.
+pub fn warnings(kind: &Kind, object: &Value) -> Vec<String> {
+    let mut found = Vec::new();
+    match (kind.group, kind.name) {
+        ("", "Pod") => search_pod(object, "", &mut found),
+        ("", "Namespace") => search(NAMESPACE, object, "", &Value::Null, &mut found),
+        ("node.k8s.io", "RuntimeClass") => search(RUNTIME_CLASS, object, "", &Value::Null, &mut found),
+        ("apps" | "batch", _) => search_pod(&object["spec"]["template"], "spec.template", &mut found),
+        _ => {}
+    }
+    let describe = |(path, gap): (String, &Gap)| match gap.effect {
+        Ignored => format!("{path}: {}", gap.why),
+        Blocks => format!("{path}: {}, so the pod will not start", gap.why),
+    };
+    found.into_iter().map(describe).collect()
+}
+
+/// Why the pod must not start, by field name, if it must not.
+pub fn obstacle(pod: &Value) -> Option<String> {
+    let mut found = Vec::new();
+    search_pod(pod, "", &mut found);
+    let (path, gap) = found.into_iter().find(|(_, gap)| gap.effect == Blocks)?;
+    Some(format!("{path} is not supported: {}", gap.why))
+}
+
+type Found = Vec<(String, &'static Gap)>;
+
+fn search_pod(pod: &Value, at: &str, found: &mut Found) {
+    let spec = &pod["spec"];
+    search(POD, pod, at, spec, found);
+    visit(pod, "spec.volumes[]", at, &mut |volume, at| {
+        let others = volume.as_object().into_iter().flatten().filter(|(key, _)| !VOLUME_KEYS.contains(&key.as_str()));
+        found.extend(others.map(|(key, _)| (format!("{at}.{key}"), &OTHER_VOLUME)));
+    });
+    for list in ["spec.initContainers[]", "spec.containers[]"] {
+        visit(pod, list, at, &mut |container, at| search(CONTAINER, container, at, spec, found));
+    }
+}
+
+fn search(gaps: &'static [Gap], root: &Value, at: &str, spec: &Value, found: &mut Found) {
+    for gap in gaps {
+        visit(root, gap.path, at, &mut |value, at| {
+            if (gap.applies)(value, spec) {
+                found.push((at.to_owned(), gap));
+            }
+        });
+    }
+}
+
+/// Calls `each` with every value that `path` names below `value`, and its place.
+fn visit(value: &Value, path: &str, at: &str, each: &mut dyn FnMut(&Value, &str)) {
+    if path.is_empty() {
+        return each(value, at);
+    }
+    if let Some(prefix) = path.strip_suffix('*') {
+        let entries = value.as_object().into_iter().flatten().filter(|(key, _)| key.starts_with(prefix));
+        entries.for_each(|(key, entry)| each(entry, &format!("{at}[{key}]")));
+    }
+    let (step, rest) = path.split_once('.').unwrap_or((path, ""));
+    for key in step.trim_end_matches("[]").split('|') {
+        let Some(child) = value.get(key).filter(|child| !child.is_null()) else { continue };
+        let at = if at.is_empty() { key.to_owned() } else { format!("{at}.{key}") };
+        match child.as_array().filter(|_| step.ends_with("[]")) {
+            Some(items) => {
+                items.iter().enumerate().for_each(|(index, item)| visit(item, rest, &format!("{at}[{index}]"), each))
+            }
+            None => visit(child, rest, &at, each),
+        }
+    }
+}
+
+fn always(_: &Value, _: &Value) -> bool {
+    true
+}
+
+fn is_set(value: &Value, _: &Value) -> bool {
+    match value {
+        Value::Bool(on) => *on,
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(entries) => !entries.is_empty(),
+        Value::Null | Value::Number(_) => !value.is_null(),
+    }
+}
+
+fn confines(profile: &Value, _: &Value) -> bool {
+    profile["type"] != "Unconfined"
+}
+
+fn is_host_class(spec: &Value) -> bool {
+    spec["runtimeClassName"] == HOST_CLASS
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::kinds;
+
+    #[test]
+    fn defaults_and_ordinary_fields_cause_no_warning() {
+        let container = json!({
+            "terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File", "resources": {},
+            "ports": [{"containerPort": 80, "hostPort": 80}], "volumeMounts": [{"name": "a", "mountPropagation": "None"}],
+            "env": [{"valueFrom": {"fieldRef": {}}}], "readinessProbe": {"httpGet": {"scheme": "HTTP"}},
+            "securityContext": {"privileged": false, "seccompProfile": {"type": "Unconfined"}},
+        });
+        let pod = json!({"spec": {
+            "containers": [container], "hostNetwork": true, "securityContext": {}, "automountServiceAccountToken": false,
+            "volumes": [{"name": "a", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}, {"name": "b", "hostPath": {}}],
+        }});
+        assert_eq!(warnings(&kinds::POD, &pod), [""; 0]);
+    }
+
+    #[test]
+    fn a_gap_is_named_by_its_path_and_only_some_hold_the_pod_back() {
+        let with = |container: Value| json!({"containers": [{}, container]});
+        for (spec, path, blocks) in [
+            (json!({"volumes": [{"name": "a", "csi": {}}]}), "spec.volumes[0].csi", true),
+            (json!({"hostUsers": false}), "spec.hostUsers", true),
+            (json!({"runtimeClassName": "gvisor"}), "spec.runtimeClassName", true),
+            (
+                json!({"runtimeClassName": "host", "containers": [{"volumeMounts": [{}]}]}),
+                "spec.containers[0].volumeMounts",
+                true,
+            ),
+            (
+                json!({"initContainers": [{"lifecycle": {"preStop": {}}}]}),
+                "spec.initContainers[0].lifecycle.preStop",
+                true,
+            ),
+            (with(json!({"startupProbe": {"grpc": {}}})), "spec.containers[1].startupProbe.grpc", true),
+            (
+                with(json!({"resources": {"limits": {"hugepages-2Mi": "2Mi"}}})),
+                "spec.containers[1].resources.limits[hugepages-2Mi]",
+                true,
+            ),
+            (with(json!({"ports": [{"hostPort": 80}]})), "spec.containers[1].ports[0].hostPort", false),
+        ] {
+            let pod = json!({"spec": spec});
+            let said = warnings(&kinds::JOB, &json!({"spec": {"template": pod}}));
+            assert!(said.len() == 1 && said[0].starts_with(&format!("spec.template.{path}: ")), "{path}: {said:?}");
+            assert_eq!(obstacle(&pod).map(|why| why.starts_with(path)), blocks.then_some(true), "{path}");
+        }
+    }
+
+    #[test]
+    fn pod_security_labels_and_foreign_handlers_are_warned_about() {
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted", "pod-security.kubernetes.io/warn": "privileged"});
+        assert_eq!(warnings(&kinds::NAMESPACE, &json!({"metadata": {"labels": labels}})).len(), 1);
+        assert_eq!(
+            ["host", "runsc"].map(|handler| warnings(&kinds::RUNTIME_CLASS, &json!({"handler": handler})).len()),
+            [0, 1]
+        );
+    }
+}
