@@ -5,14 +5,13 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use coracle_model::Kind;
 use http::{HeaderValue, Method, Request, Response, header::ACCEPT};
-use http_body_util::{BodyExt, Limited};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
 use crate::{
     ApiError, Error, Metadata, ObjectKey, Reply, Transport, Typed, Write, retry,
-    transport::{Body, TransportError},
+    transport::{Body, TransportError, read_whole},
 };
 
 /// How long one attempt may take to deliver its head, and again its body. Streams have no limit.
@@ -111,7 +110,7 @@ impl Client {
     }
 
     pub async fn write(&self, write: &Write) -> Result<Reply, Error> {
-        self.fetch(write.request()).await.map(Reply)
+        self.fetch(write.request("")).await.map(Reply)
     }
 
     /// Sends any request, and reads the whole of a successful answer.
@@ -177,8 +176,6 @@ pub(crate) fn request(method: Method, target: &str, body: Bytes) -> Request<Byte
     request
 }
 
-async fn collect(body: Body) -> Result<Bytes, Error> {
-    let collected =
-        timeout(TIMEOUT, Limited::new(body, MAX_BODY).collect()).await.map_err(|_| TransportError::TimedOut)?;
-    Ok(collected.map_err(|error| TransportError::Reset(format!("the answer broke off: {error}")))?.to_bytes())
+pub(crate) async fn collect(body: Body) -> Result<Bytes, Error> {
+    Ok(timeout(TIMEOUT, read_whole(body, MAX_BODY)).await.map_err(|_| TransportError::TimedOut)??)
 }

@@ -2,6 +2,7 @@
 //!
 //! Callers do not know whether their [`Transport`] is a function call or a connection.
 
+mod apply;
 pub mod cache;
 mod client;
 mod error;
@@ -12,6 +13,7 @@ pub mod transport;
 mod watch;
 mod write;
 
+pub use apply::Applied;
 pub use client::{Client, List, Query};
 pub use error::{ApiError, Error};
 pub use object::{Metadata, Object, ObjectKey, Typed};

@@ -41,3 +41,16 @@ pub fn streamed<E: Into<BoxError>>(
     use futures_util::StreamExt;
     StreamBody::new(chunks.map(|chunk| chunk.map(http_body::Frame::data).map_err(Into::into))).boxed_unsync()
 }
+
+/// Reads a whole body of at most `limit` bytes.
+pub async fn read_whole(mut body: Body, limit: usize) -> Result<Bytes, TransportError> {
+    let mut whole = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| TransportError::Reset(format!("the answer broke off: {error}")))?;
+        whole.extend_from_slice(&frame.into_data().unwrap_or_default());
+        if whole.len() > limit {
+            return Err(TransportError::Reset(format!("the answer is longer than {limit} bytes")));
+        }
+    }
+    Ok(whole.into())
+}

@@ -83,6 +83,19 @@ impl Write {
         Self::new(Method::DELETE, kind, object.key(), JSON, &options)
     }
 
+    /// Deletes the object only if nothing in it has changed since it was read.
+    pub fn delete_unchanged(kind: &'static Kind, object: &dyn Object, propagation: Propagation) -> Self {
+        let preconditions = json!({"uid": object.uid(), "resourceVersion": object.meta().resource_version});
+        let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
+        Self::new(Method::DELETE, kind, object.key(), JSON, &options)
+    }
+
+    /// Deletes every object of a kind in a namespace, and their dependents in the background.
+    pub fn delete_collection(kind: &'static Kind, namespace: &str) -> Self {
+        let options = json!({"propagationPolicy": Propagation::Background});
+        Self::new(Method::DELETE, kind, ObjectKey::new(namespace, ""), JSON, &options)
+    }
+
     /// Assigns this very pod to a node.
     pub fn bind(pod: &Pod, node: &str) -> Self {
         let binding =
@@ -110,13 +123,13 @@ impl Write {
         Self { kind, key, method, subresource: None, content_type, body }
     }
 
-    pub(crate) fn request(&self) -> Request<Bytes> {
+    pub(crate) fn request(&self, query: &str) -> Request<Bytes> {
         let path = match self.subresource {
             Some(subresource) => format!("{}/{}", self.key.path(self.kind), subresource.name()),
             None if self.method == Method::POST => ObjectKey::new(&self.key.namespace, "").path(self.kind),
             None => self.key.path(self.kind),
         };
-        let mut request = request(self.method.clone(), &path, self.body.clone());
+        let mut request = request(self.method.clone(), &(path + query), self.body.clone());
         request.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static(self.content_type));
         request
     }

@@ -1,1 +1,24 @@
-//! The Kubernetes API over HTTPS.
+//! The Kubernetes API: TLS, identity, admission, the REST verbs, watches and discovery.
+//!
+//! One set of handlers serves every row of the table of kinds. This crate knows no controller, and not how a pod runs.
+
+mod admission;
+mod api;
+mod bootstrap;
+mod discovery;
+mod failure;
+mod filter;
+pub mod https;
+mod identity;
+mod nodes;
+mod objects;
+mod parameters;
+pub mod pki;
+mod present;
+mod route;
+mod verbs;
+
+pub use api::Api;
+pub use discovery::git_version;
+pub use failure::Failure;
+pub use identity::User;

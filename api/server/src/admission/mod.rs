@@ -1,0 +1,93 @@
+//! The rules that depend on other objects. They run after defaults and before validation.
+
+mod pod;
+mod priority;
+
+use coracle_client::ObjectKey;
+use coracle_model::{
+    Kind,
+    kinds::{NAMESPACE, NODE, POD, PRIORITY_CLASS},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Api, Failure,
+    verbs::{items, text},
+};
+
+pub(crate) async fn create(api: &Api, kind: &'static Kind, object: &mut Value) -> Result<(), Failure> {
+    if kind.namespaced {
+        require_open_namespace(api, kind, object).await?;
+    }
+    if *kind == POD {
+        pod::create(api, object).await?;
+    } else if *kind == NODE {
+        taint_until_ready(object);
+    } else if *kind == PRIORITY_CLASS {
+        priority::require_one_default(api, object).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn update(api: &Api, kind: &'static Kind, new: &mut Value, old: &Value) -> Result<(), Failure> {
+    if *kind == POD {
+        pod::update(new, old);
+    } else if *kind == PRIORITY_CLASS {
+        priority::require_one_default(api, new).await?;
+    }
+    Ok(())
+}
+
+pub(crate) fn delete(kind: &'static Kind, key: &ObjectKey) -> Result<(), Failure> {
+    let name = key.name.as_str();
+    if *kind == NAMESPACE && ["default", "kube-system", "kube-public", "kube-node-lease"].contains(&name) {
+        return Err(Failure::forbidden(kind, name, "this namespace may not be deleted"));
+    }
+    if *kind == PRIORITY_CLASS && ["system-cluster-critical", "system-node-critical"].contains(&name) {
+        return Err(Failure::forbidden(kind, name, "this is a system priority class and cannot be deleted"));
+    }
+    Ok(())
+}
+
+/// A 403 for an object that may not have its name yet.
+fn refuse(kind: &Kind, object: &Value, why: impl std::fmt::Display) -> Failure {
+    let metadata = &object["metadata"];
+    Failure::forbidden(kind, metadata["name"].as_str().unwrap_or(text(&metadata["generateName"])), why)
+}
+
+async fn require_open_namespace(api: &Api, kind: &Kind, object: &Value) -> Result<(), Failure> {
+    let name = text(&object["metadata"]["namespace"]);
+    let metadata: Value = api.objects.get(&NAMESPACE, &ObjectKey::cluster(name)).await?.metadata()?;
+    if metadata["deletionTimestamp"].is_null() {
+        return Ok(());
+    }
+    let refusal = refuse(
+        kind,
+        object,
+        format_args!("unable to create new content in namespace {name} because it is being terminated"),
+    );
+    Err(refusal.with_cause(
+        "NamespaceTerminating",
+        "metadata.namespace",
+        format!("namespace {name} is being terminated"),
+    ))
+}
+
+/// Keeps pods off a new node until a controller has looked at its conditions.
+fn taint_until_ready(node: &mut Value) {
+    let taint = json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"});
+    let ready = items(&node["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
+    let tainted =
+        items(&node["spec"]["taints"]).iter().any(|it| it["key"] == taint["key"] && it["effect"] == taint["effect"]);
+    if !ready && !tainted {
+        push(&mut node["spec"]["taints"], taint);
+    }
+}
+
+/// Appends to a list field that may be absent.
+fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        absent => *absent = json!([item]),
+    }
+}

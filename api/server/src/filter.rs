@@ -1,0 +1,100 @@
+//! Which objects a list, a watch or a deletion of a collection concerns.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use coracle_client::ObjectKey;
+use coracle_model::selector::{FieldSelector, LabelSelector};
+use coracle_store::{Range, Revision};
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use crate::{
+    Failure,
+    objects::{self, Stored},
+    parameters::Parameters,
+    route::Resource,
+};
+
+const NAME: &str = "metadata.name";
+const NAMESPACE: &str = "metadata.namespace";
+
+pub(crate) struct Filter {
+    pub range: Range,
+    /// The name in the path, for a watch of one object.
+    name: Option<String>,
+    labels: LabelSelector,
+    fields: FieldSelector,
+}
+
+/// The selectable fields of the newest versions, so that an event is parsed once for all its watchers.
+#[derive(Default)]
+pub(crate) struct RecentFields(Mutex<BTreeMap<Revision, Arc<Fields>>>);
+
+type Fields = [(&'static str, String)];
+
+#[derive(Deserialize)]
+struct Identity {
+    name: String,
+    #[serde(default)]
+    namespace: String,
+    labels: Option<BTreeMap<String, String>>,
+}
+
+impl Filter {
+    pub(crate) fn new(resource: &Resource, parameters: &Parameters) -> Result<Self, Failure> {
+        let labels =
+            LabelSelector::parse(parameters.text("labelSelector").unwrap_or_default()).map_err(Failure::bad_request)?;
+        let fields =
+            FieldSelector::parse(parameters.text("fieldSelector").unwrap_or_default()).map_err(Failure::bad_request)?;
+        if let Some(field) = fields.fields().find(|field| !resource.kind.selects_on(field)) {
+            return Err(Failure::bad_request(format_args!("field label not supported: {field}")));
+        }
+        let name = Some(resource.key.name.clone()).filter(|name| !name.is_empty());
+        let prefix = name.as_deref().or(fields.exact(NAME)).unwrap_or_default();
+        let range = objects::range(resource.kind, &ObjectKey::new(&resource.key.namespace, prefix));
+        Ok(Self { range, name, labels, fields })
+    }
+
+    /// Whether all of the range matches.
+    pub(crate) fn is_open(&self) -> bool {
+        self.name.is_none() && self.labels.is_empty() && self.fields.is_empty()
+    }
+
+    /// It parses no more of the object than the selectors need.
+    pub(crate) fn matches(&self, object: &Stored, recent: &RecentFields) -> Result<bool, Failure> {
+        if self.is_open() {
+            return Ok(true);
+        }
+        let needs_body = self.fields.fields().any(|field| field != NAME && field != NAMESPACE);
+        if needs_body {
+            let fields = recent.of(object)?;
+            if !self
+                .fields
+                .matches(|wanted| fields.iter().find(|(field, _)| *field == wanted).map_or("", |(_, value)| value))
+            {
+                return Ok(false);
+            }
+        }
+        let Identity { name, namespace, labels } = object.metadata()?;
+        Ok(self.name.as_ref().is_none_or(|wanted| *wanted == name)
+            && self.labels.matches(labels.as_ref())
+            && (needs_body || self.fields.matches(|field| if field == NAME { &name } else { &namespace })))
+    }
+}
+
+impl RecentFields {
+    const KEPT: usize = 256;
+
+    fn of(&self, object: &Stored) -> Result<Arc<Fields>, Failure> {
+        if let Some(fields) = self.0.lock().get(&object.revision) {
+            return Ok(fields.clone());
+        }
+        let fields: Arc<Fields> = object.kind.selectable_fields(&object.value()?).into();
+        let mut recent = self.0.lock();
+        if recent.len() == Self::KEPT {
+            recent.pop_first();
+        }
+        recent.insert(object.revision, fields.clone());
+        Ok(fields)
+    }
+}

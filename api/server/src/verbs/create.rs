@@ -1,0 +1,90 @@
+//! Creating an object.
+
+use coracle_client::ObjectKey;
+use coracle_model::{Kind, names, support};
+use coracle_store::{Revision, Write};
+use http::StatusCode;
+use serde_json::Value;
+
+use super::{Call, body, stamp, take_metadata, text};
+use crate::{Api, Failure, admission, objects::Stored};
+
+/// How many generated names are tried before a clash is reported.
+const NAME_TRIES: usize = 8;
+
+pub(super) async fn serve(call: &Call<'_>, warnings: &mut Vec<String>) -> Result<Stored, Failure> {
+    let dry_run = call.parameters.dry_run("CreateOptions")?;
+    let object = call.object("CreateOptions", warnings)?;
+    admit_and_write(call.api, call.resource.kind, &call.resource.key.namespace, object, dry_run, warnings).await
+}
+
+/// Creates an object of the server's own making.
+pub(crate) async fn built_in(api: &Api, kind: &'static Kind, mut object: Value) -> Result<Stored, Failure> {
+    kind.set_defaults(&mut object);
+    body::schema_of(&kind.api_version(), kind.name)?.normalize(&mut object).map_err(Failure::bad_request)?;
+    admit_and_write(api, kind, "", object, false, &mut Vec::new()).await
+}
+
+pub(super) async fn admit_and_write(
+    api: &Api,
+    kind: &'static Kind,
+    namespace: &str,
+    mut object: Value,
+    dry_run: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Stored, Failure> {
+    body::place(kind, namespace, &mut object)?;
+    let had_version = take_metadata(&mut object, "resourceVersion").is_some_and(|version| version != "0");
+    for field in ["deletionTimestamp", "deletionGracePeriodSeconds"] {
+        take_metadata(&mut object, field);
+    }
+    let _gate = api.namespace_gate.read().await;
+    admission::create(api, kind, &mut object).await?;
+
+    let prefix = text(&object["metadata"]["generateName"]).to_owned();
+    let generates = text(&object["metadata"]["name"]).is_empty() && !prefix.is_empty();
+    let mut tries_left = if generates { NAME_TRIES } else { 1 };
+    loop {
+        tries_left -= 1;
+        let mut named = if tries_left > 0 { object.clone() } else { object.take() };
+        if generates {
+            named["metadata"]["name"] = names::generated(&prefix, api.random.u64()).into();
+        }
+        let key = ObjectKey::new(namespace, text(&named["metadata"]["name"]));
+        let stored = complete(api, kind, &key, named, warnings)?;
+        if had_version {
+            return Err(Failure::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "resourceVersion should not be set on objects to be created",
+            ));
+        }
+        if !dry_run && let Some(revision) = api.objects.write(kind, &key, Write::Create(stored.bytes.clone())).await? {
+            return Ok(stored.at(revision));
+        }
+        match api.objects.find_value(kind, &key).await? {
+            None if dry_run => return Ok(stored),
+            taken if tries_left == 0 => {
+                let being_deleted = taken.is_some_and(|taken| taken["metadata"]["deletionTimestamp"].is_string());
+                return Err(Failure::already_exists(kind, &key.name, being_deleted));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Fills in what the server owns, and validates the result.
+fn complete(
+    api: &Api,
+    kind: &'static Kind,
+    key: &ObjectKey,
+    mut object: Value,
+    warnings: &mut Vec<String>,
+) -> Result<Stored, Failure> {
+    let now = api.clock.now();
+    object["metadata"]["uid"] = api.random.uuid().into();
+    object["metadata"]["creationTimestamp"] = stamp(now);
+    kind.prepare_create(&mut object, now);
+    Failure::check(kind.group, kind.name, &key.name, &kind.validate_create(&object))?;
+    warnings.extend(kind.warnings(&object).into_iter().chain(support::warnings(kind, &object)));
+    Stored::encode(kind, &object, Revision(0))
+}

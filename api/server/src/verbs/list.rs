@@ -1,0 +1,130 @@
+//! Listing: one snapshot, streamed from the store a page at a time.
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use bytes::Bytes;
+use coracle_client::transport::{full, streamed};
+use coracle_model::FieldError;
+use coracle_store::Revision;
+use futures_util::{StreamExt, stream};
+use http::StatusCode;
+use serde_json::json;
+
+use super::{Call, Outcome};
+use crate::{
+    Api, Failure,
+    filter::Filter,
+    objects::Pages,
+    parameters::Parameters,
+    present::{Form, ListWriter, response},
+};
+
+pub(super) const OPTIONS: &str = "ListOptions";
+
+struct Listing {
+    api: Api,
+    filter: Filter,
+    pages: Pages,
+    writer: ListWriter,
+    limit: usize,
+    finished: bool,
+}
+
+pub(super) async fn serve(call: &Call<'_>, form: Form) -> Outcome {
+    let (api, kind) = (call.api, call.resource.kind);
+    let filter = Filter::new(&call.resource, &call.parameters)?;
+    let limit = call
+        .parameters
+        .parsed::<i64>("limit")?
+        .and_then(|limit| usize::try_from(limit).ok())
+        .filter(|&limit| limit > 0);
+    let version = resource_version(&call.parameters)?;
+    let (at, after) = starting_point(&call.parameters, version, limit.is_some())?;
+    let pages = api.objects.pages(kind, filter.range.clone(), after, at);
+    let writer = ListWriter::new(form, kind, api.clock.now());
+    let mut listing =
+        Listing { api: api.clone(), filter, pages, writer, limit: limit.unwrap_or(usize::MAX), finished: false };
+
+    // The first page comes before the head, so that its failure gets a status code.
+    let first = listing.next_chunk().await?;
+    if let Some(unknown) = version.filter(|&wanted| wanted > listing.pages.revision()) {
+        return Err(coracle_store::Error::Gone(unknown).into());
+    }
+    let body = if listing.finished {
+        full(first)
+    } else {
+        let rest = stream::try_unfold(listing, |mut listing| async {
+            Ok::<_, Failure>(if listing.finished { None } else { Some((listing.next_chunk().await?, listing)) })
+        });
+        streamed(stream::iter([Ok(first)]).chain(rest))
+    };
+    Ok(response(StatusCode::OK, form.content_type(), body))
+}
+
+impl Listing {
+    async fn next_chunk(&mut self) -> Result<Bytes, Failure> {
+        let wanted = if self.filter.is_open() { self.limit - self.writer.count } else { Pages::SIZE };
+        let mut page = self.pages.next(wanted).await?.unwrap_or_default().into_iter();
+        let mut last = None;
+        while self.writer.count < self.limit
+            && let Some((name, object)) = page.next()
+        {
+            if self.filter.matches(&object, &self.api.recent_fields)? {
+                self.writer.push(&object)?;
+                last = Some(name);
+            }
+        }
+        let more = page.len() > 0 || self.pages.has_more();
+        self.finished = !more || self.writer.count == self.limit;
+        if self.finished {
+            let revision = self.pages.revision();
+            let mut metadata = json!({"resourceVersion": revision.to_string()});
+            if let Some(last) = last.filter(|_| more) {
+                metadata["continue"] = BASE64_URL_SAFE_NO_PAD.encode(format!("{revision}:{last}")).into();
+                if self.filter.is_open() {
+                    metadata["remainingItemCount"] = self.pages.remaining().await?.into();
+                }
+            }
+            self.writer.finish(metadata);
+        }
+        Ok(std::mem::take(&mut self.writer.out).into())
+    }
+}
+
+/// The revision that was asked for. `0` stands for any.
+pub(super) fn resource_version(parameters: &Parameters) -> Result<Option<Revision>, Failure> {
+    Ok(parameters.parsed("resourceVersion")?.filter(|&number| number != 0).map(Revision))
+}
+
+/// The snapshot to read, if not the present, and the name to start after.
+fn starting_point(
+    parameters: &Parameters,
+    version: Option<Revision>,
+    paged: bool,
+) -> Result<(Option<Revision>, Option<String>), Failure> {
+    let matching = parameters.choice(OPTIONS, "resourceVersionMatch", &["Exact", "NotOlderThan", ""])?;
+    let token = parameters.text("continue");
+    let misuse = match matching {
+        Some(_) if parameters.text("resourceVersion").is_none() => {
+            Some("resourceVersionMatch is forbidden unless resourceVersion is provided")
+        }
+        Some(_) if token.is_some() => Some("resourceVersionMatch is forbidden when continue is provided"),
+        Some("Exact") if version.is_none() => {
+            Some("resourceVersionMatch \"exact\" is forbidden for resourceVersion \"0\"")
+        }
+        _ => None,
+    };
+    Failure::check_options(OPTIONS, misuse.map(|why| FieldError::forbidden("resourceVersionMatch", why)))?;
+    let Some(token) = token else {
+        let exact = matching.map_or(paged, |matching| matching == "Exact");
+        return Ok((version.filter(|_| exact), None));
+    };
+    if version.is_some() {
+        return Err(Failure::bad_request("specifying resource version is not allowed when using continue"));
+    }
+    let read = || {
+        let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
+        let (revision, name) = text.split_once(':')?;
+        Some((Some(Revision(revision.parse().ok()?)), Some(name.to_owned())))
+    };
+    read().ok_or_else(|| Failure::bad_request("invalid continue token; list again without it"))
+}

@@ -1,0 +1,95 @@
+//! The REST verbs, each written once for all kinds.
+
+mod bind;
+mod body;
+pub(crate) mod create;
+mod delete;
+mod list;
+mod log;
+mod modify;
+mod update;
+mod watch;
+
+use bytes::Bytes;
+use coracle_client::transport::Body;
+use coracle_model::{Part, kinds::Subresource};
+use http::{HeaderMap, Method, Response, StatusCode, request::Parts};
+
+use crate::{Api, Failure, objects::Stored, parameters::Parameters, present::Form, route::Resource};
+
+type Outcome = Result<Response<Body>, Failure>;
+
+/// One request for a resource.
+struct Call<'a> {
+    api: &'a Api,
+    resource: Resource,
+    headers: &'a HeaderMap,
+    parameters: Parameters<'a>,
+    body: Bytes,
+}
+
+pub(crate) async fn dispatch(
+    api: &Api,
+    resource: Resource,
+    head: &Parts,
+    body: Bytes,
+    warnings: &mut Vec<String>,
+) -> Outcome {
+    let call = Call { api, resource, headers: &head.headers, parameters: Parameters::parse(head.uri.query()), body };
+    let Resource { kind, key, subresource, watch } = &call.resource;
+    if (&head.method, *subresource) == (&Method::GET, Some(Subresource::Log)) {
+        return log::serve(&call).await;
+    }
+    let form = Form::negotiate(call.headers, &call.parameters)?;
+    if *watch || key.name.is_empty() {
+        let in_one_scope = !*watch && (!kind.namespaced || !key.namespace.is_empty());
+        return match head.method {
+            Method::GET if *watch || call.parameters.flag("watch") == Some(true) => watch::serve(&call, form).await,
+            Method::GET => list::serve(&call, form).await,
+            Method::POST if in_one_scope => {
+                call.respond(form, StatusCode::CREATED, &create::serve(&call, warnings).await?)
+            }
+            Method::DELETE if in_one_scope && kind.policy().delete_collection => delete::collection(&call, form).await,
+            _ => Err(Failure::method_not_allowed()),
+        };
+    }
+    let part = if subresource.is_some() { Part::Status } else { Part::Main };
+    let (code, object) = match (&head.method, subresource) {
+        (&Method::GET, None | Some(Subresource::Status)) => (StatusCode::OK, api.objects.get(kind, key).await?),
+        (&Method::PUT, None | Some(Subresource::Status)) => update::put(&call, part, warnings).await?,
+        (&Method::PUT, Some(Subresource::Finalize)) => update::put(&call, Part::Finalize, warnings).await?,
+        (&Method::PATCH, None | Some(Subresource::Status)) => {
+            (StatusCode::OK, update::patch(&call, part, warnings).await?)
+        }
+        (&Method::POST, Some(Subresource::Binding)) => return bind::serve(&call, warnings).await,
+        (&Method::DELETE, None) => return delete::one(&call, form, warnings).await,
+        _ => return Err(Failure::method_not_allowed()),
+    };
+    call.respond(form, code, &object)
+}
+
+impl Call<'_> {
+    fn respond(&self, form: Form, code: StatusCode, object: &Stored) -> Outcome {
+        form.respond(code, object, self.api.clock.now())
+    }
+}
+
+/// A string field, or the empty string.
+pub(crate) fn text(value: &serde_json::Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The elements of a list field, or none.
+pub(crate) fn items(value: &serde_json::Value) -> &[serde_json::Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Takes a field out of an object's metadata.
+fn take_metadata(object: &mut serde_json::Value, field: &str) -> Option<serde_json::Value> {
+    object.get_mut("metadata")?.as_object_mut()?.remove(field)
+}
+
+/// A time as the API writes it, in whole seconds.
+fn stamp(time: coracle_clock::Timestamp) -> serde_json::Value {
+    time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into()
+}

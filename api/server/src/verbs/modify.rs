@@ -1,0 +1,79 @@
+//! The one read-change-write step under update, patch, bind and delete.
+
+use coracle_client::ObjectKey;
+use coracle_model::{Kind, kinds::NAMESPACE};
+use coracle_store::{Revision, Write};
+use serde_json::Value;
+
+use super::{items, text};
+use crate::{Api, Failure, objects::Stored};
+
+/// An object as it was read, for a change that is to be made to exactly this version.
+pub(super) struct Current<'a> {
+    api: &'a Api,
+    key: &'a ObjectKey,
+    pub stored: Stored,
+    pub value: Value,
+}
+
+pub(super) struct Committed {
+    pub object: Stored,
+    pub removed: bool,
+}
+
+impl<'a> Current<'a> {
+    pub(super) async fn find(api: &'a Api, kind: &'static Kind, key: &'a ObjectKey) -> Result<Option<Self>, Failure> {
+        let Some(stored) = api.objects.find(kind, key).await? else { return Ok(None) };
+        Ok(Some(Self { api, key, value: stored.value()?, stored }))
+    }
+
+    pub(super) async fn get(api: &'a Api, kind: &'static Kind, key: &'a ObjectKey) -> Result<Self, Failure> {
+        Self::find(api, kind, key).await?.ok_or_else(|| Failure::not_found(kind, &key.name))
+    }
+
+    /// Refuses unless the object has this UID and resourceVersion. An empty one demands nothing.
+    pub(super) fn require(&self, uid: &str, version: &str) -> Result<(), Failure> {
+        let revision = self.stored.revision.to_string();
+        for (what, wanted, actual) in
+            [("UID", uid, text(&self.value["metadata"]["uid"])), ("ResourceVersion", version, &revision)]
+        {
+            if !wanted.is_empty() && wanted != actual {
+                return Err(self.conflict(format_args!(
+                    "Precondition failed: {what} in precondition: {wanted}, {what} in object meta: {actual}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn conflict(&self, why: impl std::fmt::Display) -> Failure {
+        Failure::conflict(self.stored.kind, &self.key.name, why)
+    }
+
+    /// Stores `new`, or removes the object if it is deleted and nothing holds it any more. A change of nothing
+    /// writes nothing. Returns None if another writer came first: read again, and redo the change.
+    pub(super) async fn commit(&self, new: &Value, dry_run: bool) -> Result<Option<Committed>, Failure> {
+        let (kind, expect) = (self.stored.kind, self.stored.revision);
+        let (object, removed) = (Stored::encode(kind, new, expect)?, is_released(kind, new));
+        let value = object.bytes.clone();
+        let revision: Option<Revision> = if dry_run || (!removed && value == self.stored.bytes) {
+            Some(expect)
+        } else {
+            let write = match removed {
+                true => Write::Delete { expect },
+                false if kind.is_heartbeat(new, &self.value) => Write::Touch { expect, value },
+                false => Write::Update { expect, value },
+            };
+            self.api.objects.write(kind, self.key, write).await?
+        };
+        Ok(revision.map(|revision| Committed { object: object.at(revision), removed }))
+    }
+}
+
+fn is_released(kind: &Kind, object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    metadata["deletionTimestamp"].is_string()
+        && metadata["deletionGracePeriodSeconds"].as_i64().unwrap_or(0) == 0
+        && items(&metadata["finalizers"]).is_empty()
+        && (*kind != NAMESPACE || items(&object["spec"]["finalizers"]).is_empty())
+}
