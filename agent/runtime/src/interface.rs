@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::image::Image;
 
@@ -44,14 +45,14 @@ pub struct ContainerSpec {
 }
 
 /// A file or folder of the machine, seen inside the container.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     pub source: PathBuf,
     pub target: String,
     pub read_only: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     /// The container's weight when CPU is short, in thousandths of a core.
     pub cpu_request_millis: u64,
@@ -60,7 +61,7 @@ pub struct Limits {
     pub oom_score_adjustment: i32,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Security {
     /// Overrides the image's user.
     pub user: Option<u32>,
@@ -121,7 +122,7 @@ pub struct LogOptions {
     pub limit_bytes: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Output {
     /// None if the time ran out and the command was killed.
     pub code: Option<i32>,
@@ -130,7 +131,7 @@ pub struct Output {
 }
 
 /// Each message names the object, the cause and, where there is one, the remedy.
-#[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
+#[derive(Clone, Debug, thiserror::Error, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Error {
     #[error("container {0} does not exist")]
     NotFound(String),

@@ -1,0 +1,85 @@
+//! coracle's end of a monitor's socket.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind},
+    os::{fd::AsRawFd, unix::net::UnixListener},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+};
+
+use super::protocol::{ACCEPTED, ENDED, Execute, LONGEST_MESSAGE, SOCKET, VERSION};
+use crate::{Error, Output, context::Context, layout::Layout};
+
+/// A monitor does not answer while it starts the program, or cleans up after it.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Connection(UnixStream);
+
+/// A socket's path may have only 107 bytes, so it goes through a descriptor of its folder.
+fn short_path(folder: &File) -> String {
+    format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd())
+}
+
+pub fn listen(layout: &Layout) -> Result<UnixListener, Error> {
+    let bound = File::open(&layout.run).and_then(|folder| UnixListener::bind(short_path(&folder)));
+    bound.cannot_at("create a socket in", &layout.run)
+}
+
+/// None means that the monitor is gone, and is never the answer to a mere failure to reach it.
+pub async fn request(layout: &Layout, request: u8) -> Result<Option<Connection>, Error> {
+    use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, TimedOut, UnexpectedEof};
+    let exchange = async {
+        // The run folder is in memory, so opening it does not block.
+        let folder = File::open(&layout.run)?;
+        let mut socket = UnixStream::connect(short_path(&folder)).await?;
+        socket.write_all(&[VERSION, request]).await?;
+        let mut answer = [0; 2];
+        socket.read_exact(&mut answer).await?;
+        match answer {
+            [_, ACCEPTED] => Ok(Connection(socket)),
+            _ => {
+                Err(io::Error::other("it is too busy or too old for the request; try again, or restart the container"))
+            }
+        }
+    };
+    match tokio::time::timeout(PATIENCE, exchange).await.unwrap_or(Err(TimedOut.into())) {
+        Err(error)
+            if matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof) =>
+        {
+            Ok(None)
+        }
+        result => result.map(Some).cannot(&format!("reach the monitor of container {}", layout.id)),
+    }
+}
+
+impl Connection {
+    /// Waits for news. False means that the container has ended, or its monitor has.
+    pub async fn more_output(&mut self) -> bool {
+        let mut events = [0; 512];
+        matches!(self.0.read(&mut events).await, Ok(count @ 1..) if !events[..count].contains(&ENDED))
+    }
+
+    pub async fn ended(mut self) {
+        while self.more_output().await {}
+    }
+
+    pub async fn closed(mut self) {
+        while let Ok(1..) = self.0.read(&mut [0; 16]).await {}
+    }
+
+    pub async fn execute(mut self, argv: &[String], timeout: Duration) -> Result<Output, Error> {
+        let request = Execute { argv: argv.to_vec(), timeout_ms: timeout.as_millis().try_into().unwrap_or(u64::MAX) };
+        let mut message = serde_json::to_vec(&request).cannot("encode the command")?;
+        message.push(b'\n');
+        self.0.write_all(&message).await.cannot("send the command to the monitor")?;
+        let mut reply = Vec::new();
+        let _ = self.0.take(LONGEST_MESSAGE).read_to_end(&mut reply).await;
+        // Without a reply, the command was killed along with its container.
+        serde_json::from_slice(&reply).unwrap_or(Ok(Output { code: Some(128 + libc::SIGKILL), text: Vec::new() }))
+    }
+}

@@ -1,0 +1,190 @@
+//! OCI containers, through libcontainer.
+//!
+//! The work is done by a launcher, a short-lived fork of the monitor. The memory that it touches goes away with it,
+//! and so does its mount namespace, the only one besides the container's in which the root is ever mounted.
+
+mod capabilities;
+mod config;
+mod root;
+pub mod sandbox;
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::{BufRead, BufReader, Write},
+    os::fd::{AsFd, AsRawFd},
+    path::Path,
+    rc::Rc,
+};
+
+use libcontainer::{
+    container::builder::ContainerBuilder,
+    error::LibcontainerError,
+    oci_spec::runtime::Spec,
+    syscall::syscall::SyscallType,
+    workload::{Executor, ExecutorError, ExecutorSetEnvsError, ExecutorValidationError},
+};
+use nix::{
+    poll::{PollFd, PollFlags, poll},
+    unistd::{self, Pid},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ContainerSpec, Error, binary,
+    child::{self, Complaints},
+    context::Context,
+    layout::{Layout, make_private_folder, remove_tree, write_json},
+    plan::{DEFAULT_PATH, Enclosure, Isolation, Plan, Program},
+    user::User,
+};
+
+/// libcontainer's name for the container, and so for the folder of its state.
+const STATE: &str = "state";
+const IDENTITY: &str = "identity.json";
+const LAUNCH_TIMEOUT_MILLIS: u16 = 60_000;
+
+/// What the main process was given beyond the plan, and every later command gets too.
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    user: User,
+    capabilities: Vec<String>,
+}
+
+pub fn plan(spec: &ContainerSpec, sandboxes: &Path) -> Result<Plan, Error> {
+    let Some(image) = &spec.image else {
+        return Err(Error::Config(format!(
+            "container {} has no image; give it one, or run it as a host process",
+            spec.id
+        )));
+    };
+    for mount in &spec.mounts {
+        if let Err(cause) = fs::metadata(&mount.source) {
+            return Err(Error::Config(format!("cannot mount {:?} at {:?}: {cause}", mount.source, mount.target)));
+        }
+    }
+    let enclosure = Enclosure {
+        layers: image.layers.clone(),
+        image_user: image.config.user.clone(),
+        mounts: spec.mounts.clone(),
+        shared: sandbox::find(sandboxes, &spec.sandbox)
+            .ok_or_else(|| Error::Config(format!("sandbox {} does not exist; make it first", spec.sandbox)))?,
+    };
+    Plan::new(spec, Isolation::Oci(enclosure))
+}
+
+/// Creates the container. Its first process becomes a child of this one.
+pub fn launch(layout: &Layout, plan: &Plan, enclosure: &Enclosure, output: File) -> Result<Pid, Error> {
+    in_launcher(plan, &output, |complaints| {
+        let bundle = layout.bundle();
+        let capabilities = capabilities::choose(&plan.security, capabilities::is_available)?;
+        let root = root::mount(layout, &enclosure.layers)?;
+        let accounts = root::prepare(&root, &plan.program.working_dir, &enclosure.mounts)?;
+        let identity = Identity { user: accounts.resolve(&enclosure.image_user, &plan.security)?, capabilities };
+        write_json(&bundle.join(IDENTITY), &identity)?;
+        write_json(
+            &bundle.join("config.json"),
+            &config::container(plan, enclosure, &identity, &root, &layout.cgroup()),
+        )?;
+
+        let builder = builder(&bundle, plan, &identity, &output, complaints)?;
+        let mut container = builder.as_init(&bundle).with_systemd(false).as_sibling(true).build().map_err(failed)?;
+        let pid = container.pid().ok_or_else(|| Error::System("the container has no process".to_owned()))?;
+        container.start().map_err(failed)?;
+        Ok(pid.as_raw())
+    })
+}
+
+/// Starts the plan's program in the running container, as a child of this process.
+pub fn launch_beside(layout: &Layout, plan: &Plan, output: File) -> Result<Pid, Error> {
+    // libcontainer leaves a socket in the state folder for each command, so each gets a copy to throw away.
+    let (bundle, folder) = (layout.bundle(), layout.bundle().join(format!("command-{}", unistd::getpid())));
+    let launched = in_launcher(plan, &output, |complaints| {
+        let path = bundle.join(IDENTITY);
+        let identity = serde_json::from_slice(&fs::read(&path).cannot_at("read", &path)?).cannot_at("decode", &path)?;
+        make_private_folder(&folder.join(STATE))?;
+        let state = Path::new(STATE).join("state.json");
+        fs::copy(bundle.join(&state), folder.join(&state)).cannot_at("copy the state in", &bundle)?;
+        // Without a whole process description, the command would run as root with every capability.
+        write_json(&folder.join("process.json"), &config::process(plan, &identity))?;
+
+        let tenant = builder(&folder, plan, &identity, &output, complaints)?.as_tenant();
+        let tenant = tenant.with_process(Some(folder.join("process.json"))).with_detach(true).as_sibling(true);
+        Ok(tenant.build().map_err(failed)?.as_raw())
+    });
+    let _ = remove_tree(&folder);
+    launched
+}
+
+fn in_launcher(plan: &Plan, output: &File, work: impl FnOnce(Complaints) -> Result<i32, Error>) -> Result<Pid, Error> {
+    binary::check_protected()?;
+    let (outcome, mut into_outcome) = child::pipe()?;
+    let parent = unistd::getpid();
+    child::fork(&[output.as_raw_fd(), into_outcome.as_raw_fd()], || {
+        child::die_with(parent);
+        child::adjust_oom_score(plan.limits.oom_score_adjustment);
+        let result = Complaints::new().and_then(|(heard, complaints)| {
+            let pid = work(complaints)?;
+            Complaints::hear(heard).map(|()| pid)
+        });
+        let _ = writeln!(into_outcome, "{}", serde_json::to_string(&result).unwrap_or_default());
+    })?;
+    drop(into_outcome);
+
+    // A half-made container holds the pipe open, so its end may never come: read a line, and not for ever.
+    let mut line = String::new();
+    if poll(&mut [PollFd::new(outcome.as_fd(), PollFlags::POLLIN)], LAUNCH_TIMEOUT_MILLIS) == Ok(1) {
+        BufReader::new(outcome).read_line(&mut line).cannot("hear from the launcher")?;
+    }
+    let silent = |_| Error::System("the container's launcher was killed or hung; check the kernel's log".to_owned());
+    serde_json::from_str::<Result<i32, Error>>(&line).map_err(silent)?.map(Pid::from_raw)
+}
+
+fn builder(
+    folder: &Path,
+    plan: &Plan,
+    identity: &Identity,
+    output: &File,
+    complaints: Complaints,
+) -> Result<ContainerBuilder, Error> {
+    child::give_pipe(output, &identity.user)?;
+    let copy = || output.try_clone().cannot("copy the output pipe");
+    let mut program = plan.program.clone();
+    program.fill_defaults(DEFAULT_PATH, &identity.user.home);
+    let builder = ContainerBuilder::new(STATE.to_owned(), SyscallType::Linux).with_root_path(folder).map_err(failed)?;
+    Ok(builder.with_stdout(copy()?).with_stderr(copy()?).with_executor(LastStep(Rc::new((program, complaints)))))
+}
+
+/// Adds the causes that libcontainer's own message leaves out.
+fn failed(error: LibcontainerError) -> Error {
+    let mut message = format!("cannot set up the container: {error}");
+    for cause in std::iter::successors(std::error::Error::source(&error), |cause| cause.source()) {
+        if !message.contains(&cause.to_string()) {
+            message = format!("{message}: {cause}");
+        }
+    }
+    Error::System(message)
+}
+
+/// Runs inside the container, with its user and capabilities. Unlike libcontainer's own, it reports a failed exec.
+#[derive(Clone)]
+struct LastStep(Rc<(Program, Complaints)>);
+
+impl Executor for LastStep {
+    fn exec(&self, _: &Spec) -> Result<(), ExecutorError> {
+        let (program, complaints) = &*self.0;
+        // It can still be missing if it lies inside a mount.
+        let _ = fs::create_dir_all(&program.working_dir);
+        child::reset_signals();
+        complaints.give_up(&child::execute(program))
+    }
+
+    fn validate(&self, _: &Spec) -> Result<(), ExecutorValidationError> {
+        Ok(())
+    }
+
+    /// The environment is passed to `execve` instead.
+    fn setup_envs(&self, _: HashMap<String, String>) -> Result<(), ExecutorSetEnvsError> {
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! A container's root file system: its image's layers under a writable one. Only a launcher comes here.
+
+use std::{
+    env,
+    fs::{self, DirBuilder, File},
+    os::{fd::AsRawFd, unix::fs::DirBuilderExt},
+    path::{Path, PathBuf},
+};
+
+use nix::{
+    errno::Errno,
+    mount::{self, MsFlags},
+    sched::{CloneFlags, unshare},
+    unistd,
+};
+
+use crate::{Error, Mount, context::Context, layout::Layout, user::Accounts};
+
+/// The kernel's limit.
+const MOST_LAYERS: usize = 500;
+
+/// Enters a mount namespace of its own, mounts the root there, and returns its path.
+pub fn mount(layout: &Layout, layers: &[PathBuf]) -> Result<PathBuf, Error> {
+    if layers.len() > MOST_LAYERS {
+        let count = layers.len();
+        return Err(Error::Config(format!("the image has {count} layers; rebuild it with at most {MOST_LAYERS}")));
+    }
+    unshare(CloneFlags::CLONE_NEWNS).cannot("create a mount namespace")?;
+    let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
+    mount::mount(None::<&str>, "/", None::<&str>, private, None::<&str>).cannot("make the mounts private")?;
+
+    let make = |path: PathBuf| {
+        DirBuilder::new().recursive(true).mode(0o755).create(&path).cannot_at("create", &path).map(|()| path)
+    };
+    let open = |path: &PathBuf| File::open(path).cannot_at("open the layer", path);
+    let root = make(layout.bundle().join("root"))?;
+    let upper = open(&make(layout.scratch().join("upper"))?)?;
+    let work = open(&make(layout.scratch().join("work"))?)?;
+    let mut lower = layers.iter().rev().map(open).collect::<Result<Vec<_>, _>>()?;
+    if lower.is_empty() {
+        lower.push(open(&make(layout.scratch().join("empty"))?)?);
+    }
+
+    // The options must fit in a page and give meaning to commas and colons, so folders go by their descriptors.
+    // Being volatile, the overlay never syncs: its writable layer does not outlive the container anyway.
+    env::set_current_dir("/proc/self/fd").cannot("enter /proc/self/fd")?;
+    let names: Vec<_> = lower.iter().map(|layer| layer.as_raw_fd().to_string()).collect();
+    let (names, upper, work) = (names.join(":"), upper.as_raw_fd(), work.as_raw_fd());
+    let options = format!("lowerdir={names},upperdir={upper},workdir={work},index=off,volatile");
+    match mount::mount(Some("overlay"), &root, Some("overlay"), MsFlags::MS_NODEV, Some(options.as_str())) {
+        Err(cause @ (Errno::EINVAL | Errno::ENODEV)) => Err(Error::System(format!(
+            "cannot mount an overlay on {}: {}; load the overlay module, and keep the data folder on a local \
+             file system such as ext4 or XFS",
+            layout.data.display(),
+            cause.desc()
+        ))),
+        result => result.cannot_at("mount an overlay on", &layout.data).map(|()| root),
+    }
+}
+
+/// Makes the working directory and reads the accounts from inside the root, where no link can lead out of it.
+pub fn prepare(root: &Path, working_dir: &str, mounts: &[Mount]) -> Result<Accounts, Error> {
+    let outside = File::open("/").cannot("open the machine's root")?;
+    unistd::chroot(root).and_then(|()| unistd::chdir("/")).cannot_at("enter", root)?;
+    secure_dev(mounts)?;
+    // If this fails, so does entering the folder later, with the better message.
+    let _ = fs::create_dir_all(working_dir);
+    let accounts = Accounts::load();
+    unistd::fchdir(&outside).and_then(|()| unistd::chroot(".")).cannot_at("leave", root)?;
+    Ok(accounts)
+}
+
+/// libcontainer fills `/dev` by its path from outside, so that must lead to the fresh tmpfs and nowhere else.
+fn secure_dev(mounts: &[Mount]) -> Result<(), Error> {
+    let dev = Path::new("/dev");
+    if !dev.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        let _ = fs::remove_file(dev);
+        fs::create_dir(dev).cannot("create the container's /dev")?;
+    }
+    let covers_dev =
+        |mount: &&Mount| Path::new("/").join(&mount.target).canonicalize().is_ok_and(|at| dev.starts_with(at));
+    match mounts.iter().find(covers_dev) {
+        Some(Mount { target, .. }) => {
+            Err(Error::Config(format!("a mount at {target:?} would hide the container's /dev; mount it elsewhere")))
+        }
+        None => Ok(()),
+    }
+}

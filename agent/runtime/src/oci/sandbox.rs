@@ -1,0 +1,163 @@
+//! Sandboxes: namespaces that bind mounts keep alive, so that no process has to.
+//!
+//! Version 1 of a sandbox's folder holds the mounts `net`, `ipc`, `uts` and `shm`, as far as it has its own, and
+//! `sandbox.json`, which is written last and says which: `{"version":1,"net":true,"ipc":true,"uts":true}`.
+
+use std::{
+    fs,
+    os::{fd::AsRawFd, unix::net::UnixDatagram},
+    path::{Path, PathBuf},
+    thread,
+};
+
+use nix::{
+    errno::Errno,
+    mount::{MntFlags, MsFlags, mount, umount2},
+    sched::{CloneFlags, unshare},
+    sys::statfs::{NSFS_MAGIC, statfs},
+    unistd,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Sandbox, SandboxSpec,
+    context::Context,
+    layout::{create_private_file, ids_in, is_id, make_private_folder, remove_tree, write_json},
+};
+
+const MANIFEST: &str = "sandbox.json";
+const LONGEST_HOSTNAME: usize = 64;
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    version: u32,
+    net: bool,
+    ipc: bool,
+    uts: bool,
+}
+
+/// What the containers of a sandbox share.
+#[derive(Serialize, Deserialize)]
+pub struct Shared {
+    folder: PathBuf,
+    own: Manifest,
+}
+
+impl Shared {
+    /// Each with its name in the OCI specification.
+    pub fn namespaces(&self) -> impl Iterator<Item = (&'static str, PathBuf)> {
+        self.pins().map(|(file, _)| (if file == "net" { "network" } else { file }, self.folder.join(file)))
+    }
+
+    pub fn shared_memory(&self) -> PathBuf {
+        if self.own.ipc { self.folder.join("shm") } else { "/dev/shm".into() }
+    }
+
+    fn pins(&self) -> impl Iterator<Item = (&'static str, CloneFlags)> {
+        let Manifest { net, ipc, uts, .. } = self.own;
+        [
+            (net, "net", CloneFlags::CLONE_NEWNET),
+            (ipc, "ipc", CloneFlags::CLONE_NEWIPC),
+            (uts, "uts", CloneFlags::CLONE_NEWUTS),
+        ]
+        .into_iter()
+        .filter_map(|(own, file, flag)| own.then_some((file, flag)))
+    }
+}
+
+/// Only a whole sandbox is found: not one that was cut short, nor one whose files outlasted their mounts.
+pub fn find(sandboxes: &Path, id: &str) -> Option<Shared> {
+    let folder = is_id(id).then(|| sandboxes.join(id))?;
+    let shared = Shared { own: serde_json::from_slice(&fs::read(folder.join(MANIFEST)).ok()?).ok()?, folder };
+    let is_whole =
+        shared.namespaces().all(|(_, pin)| statfs(&pin).is_ok_and(|found| found.filesystem_type() == NSFS_MAGIC));
+    is_whole.then_some(shared)
+}
+
+pub fn list(sandboxes: &Path) -> Result<Vec<String>, Error> {
+    Ok(ids_in(sandboxes)?.into_iter().filter(|id| find(sandboxes, id).is_some()).collect())
+}
+
+/// No sandbox may be in the making.
+pub fn remove_broken(sandboxes: &Path) -> Result<(), Error> {
+    ids_in(sandboxes)?.iter().filter(|id| find(sandboxes, id).is_none()).try_for_each(|id| remove(sandboxes, id))
+}
+
+pub fn ensure(sandboxes: &Path, spec: &SandboxSpec) -> Result<Sandbox, Error> {
+    let shared = match find(sandboxes, &spec.id) {
+        Some(shared) => shared,
+        None => {
+            remove(sandboxes, &spec.id)?;
+            create(sandboxes.join(&spec.id), spec).inspect_err(|_| drop(remove(sandboxes, &spec.id)))?
+        }
+    };
+    Ok(Sandbox { network_namespace: shared.own.net.then(|| shared.folder.join("net")) })
+}
+
+/// The kernel takes the namespaces apart in the background.
+pub fn remove(sandboxes: &Path, id: &str) -> Result<(), Error> {
+    let folder = sandboxes.join(id);
+    if !folder.exists() {
+        return Ok(());
+    }
+    let _ = fs::remove_file(folder.join(MANIFEST));
+    for path in ["net", "ipc", "uts", "shm"].map(|name| folder.join(name)) {
+        match umount2(&path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW) {
+            Err(Errno::EINVAL | Errno::ENOENT) => {}
+            result => result.cannot_at("unmount", &path)?,
+        }
+    }
+    remove_tree(&folder)
+}
+
+fn create(folder: PathBuf, spec: &SandboxSpec) -> Result<Shared, Error> {
+    if let Some(name) = spec.hostname.as_ref().filter(|name| name.len() > LONGEST_HOSTNAME) {
+        return Err(Error::Config(format!("the hostname {name:?} must have at most {LONGEST_HOSTNAME} bytes")));
+    }
+    make_private_folder(&folder)?;
+    let own = Manifest { version: 1, net: !spec.host_network, ipc: !spec.host_ipc, uts: spec.hostname.is_some() };
+    let shared = Shared { folder, own };
+    // The thread that enters the namespaces must not be used for anything else afterwards.
+    thread::scope(|scope| {
+        let maker =
+            thread::Builder::new().spawn_scoped(scope, || enter_and_pin(&shared, spec)).cannot("start a thread")?;
+        maker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    if shared.own.ipc {
+        let (path, flags) = (shared.shared_memory(), MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC);
+        make_private_folder(&path)?;
+        mount(Some("shm"), &path, Some("tmpfs"), flags, Some("mode=1777,size=65536k")).cannot_at("mount", &path)?;
+    }
+    write_json(&shared.folder.join(MANIFEST), &shared.own)?;
+    Ok(shared)
+}
+
+fn enter_and_pin(shared: &Shared, spec: &SandboxSpec) -> Result<(), Error> {
+    for (file, flag) in shared.pins() {
+        unshare(flag).cannot(&format!("create the {file} namespace of sandbox {}", spec.id))?;
+        let (source, pin) = (format!("/proc/thread-self/ns/{file}"), shared.folder.join(file));
+        create_private_file(&pin).cannot_at("create", &pin)?;
+        mount(Some(source.as_str()), &pin, None::<&str>, MsFlags::MS_BIND, None::<&str>).cannot_at("mount", &pin)?;
+    }
+    if let Some(name) = &spec.hostname {
+        unistd::sethostname(name).cannot("set the hostname")?;
+    }
+    if shared.own.net {
+        raise_loopback().cannot("bring up the loopback interface")?;
+        // As under containerd, low ports and ping need no capability.
+        let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+        let _ = fs::write("/proc/sys/net/ipv4/ping_group_range", "0 2147483647");
+    }
+    Ok(())
+}
+
+fn raise_loopback() -> std::io::Result<()> {
+    let socket = UnixDatagram::unbound()?;
+    // SAFETY: all zeros is a valid `ifreq`.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(|letter| letter as libc::c_char));
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+    // SAFETY: this request reads one `ifreq`.
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) })?;
+    Ok(())
+}
