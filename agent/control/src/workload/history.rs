@@ -1,0 +1,120 @@
+//! An owner's past templates, kept as ControllerRevisions in the form that `kubectl rollout` reads.
+
+use std::sync::Arc;
+
+use coracle_client::{Object, Write};
+use coracle_model::names;
+use k8s_openapi::{
+    api::{
+        apps::v1::ControllerRevision,
+        core::v1::{Pod, PodTemplateSpec},
+    },
+    apimachinery::pkg::{
+        apis::meta::v1::{ObjectMeta, OwnerReference},
+        runtime::RawExtension,
+    },
+};
+use serde_json::{Value, json};
+
+use super::template::set;
+
+/// On a revision, and on the pods made from it.
+pub(crate) const HASH_LABEL: &str = "controller-revision-hash";
+/// How much of the owner's name goes into a revision's.
+const MAX_STEM: usize = 223;
+
+pub(crate) struct History<'a> {
+    pub(crate) owner: &'a dyn Object,
+    pub(crate) reference: OwnerReference,
+    pub(crate) template: &'a PodTemplateSpec,
+    pub(crate) collisions: i32,
+    /// Those that the owner controls.
+    pub(crate) revisions: &'a [Arc<ControllerRevision>],
+}
+
+/// The revision that stands for the owner's template.
+pub(crate) struct Current {
+    pub(crate) number: i64,
+    pub(crate) hash: String,
+    /// The hashes of adopted revisions that hold the same template.
+    aliases: Vec<String>,
+    /// What must be written before a pod names this revision.
+    pub(crate) write: Option<Write>,
+}
+
+impl Current {
+    /// Whether the pod was made from this template.
+    pub(crate) fn made(&self, pod: &Pod) -> bool {
+        pod.label(HASH_LABEL).is_some_and(|hash| hash == self.hash || self.aliases.iter().any(|alias| alias == hash))
+    }
+}
+
+impl History<'_> {
+    /// Finds, renumbers or makes the current revision. `named` finds any revision in the namespace.
+    /// None means that other content has its name: the owner must raise its collision count.
+    pub(crate) fn current(&self, named: &dyn Fn(&str) -> Option<Arc<ControllerRevision>>) -> Option<Current> {
+        let data = restoring_patch(self.template);
+        let holds_template = |revision: &ControllerRevision| revision.data.as_ref().is_some_and(|held| held.0 == data);
+        let (mut same, others): (Vec<_>, Vec<_>) = self.revisions.iter().partition(|revision| holds_template(revision));
+        let next = others.iter().map(|revision| revision.revision).max().unwrap_or(0).saturating_add(1);
+
+        same.sort_by_key(|revision| revision.revision);
+        if let Some(found) = same.pop() {
+            let renumbered = || Write::update(&ControllerRevision { revision: next, ..(**found).clone() });
+            return Some(Current {
+                number: found.revision.max(next),
+                hash: hash_of(found).to_owned(),
+                aliases: same.iter().map(|revision| hash_of(revision).to_owned()).collect(),
+                write: (found.revision < next).then(renumbered),
+            });
+        }
+
+        let entropy = names::stable_hash(&[data.to_string().as_bytes(), &self.collisions.to_le_bytes()]);
+        let hash = names::generated(&names::generated("", entropy), entropy >> 32);
+        let stem = &self.owner.name()[..self.owner.name().floor_char_boundary(MAX_STEM)];
+        let name = format!("{}-{hash}", stem.trim_end_matches('.'));
+        let write = match named(&name) {
+            // A deleted namesake of the owner left it. Its collection brings a sync, which makes it anew.
+            Some(holder) if holds_template(&holder) => None,
+            Some(_) => return None,
+            None => Some(Write::create(&self.revision(name, &hash, next, data))),
+        };
+        Some(Current { number: next, hash, aliases: Vec::new(), write })
+    }
+
+    fn revision(&self, name: String, hash: &str, number: i64, data: Value) -> ControllerRevision {
+        let mut metadata = ObjectMeta {
+            name: Some(name),
+            namespace: Some(self.owner.namespace().to_owned()),
+            labels: self.template.metadata.as_ref().and_then(|metadata| metadata.labels.clone()),
+            // `kubectl rollout history` finds the change cause among them.
+            annotations: self.owner.meta().annotations.clone(),
+            owner_references: Some(vec![self.reference.clone()]),
+            ..ObjectMeta::default()
+        };
+        set(&mut metadata.labels, HASH_LABEL, hash);
+        ControllerRevision { metadata, revision: number, data: Some(RawExtension(data)) }
+    }
+
+    /// The old revisions beyond `limit`, lowest first, sparing those that one of `pods` was made from.
+    pub(crate) fn expired(&self, current: &Current, limit: usize, pods: &[Arc<Pod>]) -> Vec<Arc<ControllerRevision>> {
+        let mut old: Vec<_> = self.revisions.iter().filter(|revision| hash_of(revision) != current.hash).collect();
+        old.sort_by_key(|revision| revision.revision);
+        let excess = old.len().saturating_sub(limit);
+        let in_use =
+            |revision: &ControllerRevision| pods.iter().any(|pod| pod.label(HASH_LABEL) == Some(hash_of(revision)));
+        // One that a finalizer holds is as good as gone; deleting it again would never end.
+        old.into_iter().filter(|old| !in_use(old)).take(excess).filter(|old| !old.is_deleting()).cloned().collect()
+    }
+}
+
+fn hash_of(revision: &ControllerRevision) -> &str {
+    revision.label(HASH_LABEL).unwrap_or(revision.name())
+}
+
+/// The strategic merge patch that puts this template back, which `kubectl rollout undo` sends as it is.
+fn restoring_patch(template: &PodTemplateSpec) -> Value {
+    let mut template = json!(template);
+    template["$patch"] = "replace".into();
+    json!({"spec": {"template": template}})
+}

@@ -1,0 +1,27 @@
+//! What the controllers that make pods from a template share.
+
+#[cfg(test)]
+pub(crate) mod builders;
+pub(crate) mod claim;
+pub(crate) mod history;
+mod memory;
+pub(crate) mod order;
+pub(crate) mod pods;
+pub(crate) mod template;
+
+pub(crate) use memory::{Memories, Stopwatch};
+
+/// A count as a status holds it.
+pub(crate) fn count(items: usize) -> i32 {
+    items.try_into().unwrap_or(i32::MAX)
+}
+
+/// A count for a field that the server leaves out when it is zero. Planned and stored statuses must compare equal.
+pub(crate) fn unless_zero(count: i32) -> Option<i32> {
+    (count != 0).then_some(count)
+}
+
+/// A number from a spec or status, where absent means zero.
+pub(crate) fn amount(field: Option<i32>) -> usize {
+    field.and_then(|number| number.try_into().ok()).unwrap_or(0)
+}
