@@ -1,0 +1,93 @@
+//! Keeping the right pods on each node, whatever template they were made from.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use coracle_client::retry::Backoff;
+use coracle_model::pod::PodExt;
+use k8s_openapi::api::core::v1::Pod;
+
+use super::site::{Daemon, Fit, Readiness, Site};
+
+const FAILED_POD_DELAY: Backoff = Backoff::seconds(1, 15 * 60);
+const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Default)]
+pub(super) struct Steps<'a> {
+    /// The nodes that get a pod.
+    pub(super) create: Vec<&'a str>,
+    pub(super) delete: Vec<&'a Arc<Pod>>,
+    /// When the first Failed pod that is left in place may be deleted.
+    pub(super) retry_in: Option<Duration>,
+}
+
+/// Slows down the round of deleting and recreating on a node that fails every pod. A healthy pod does not reset it.
+#[derive(Default)]
+pub(super) struct Brakes {
+    generation: Option<i64>,
+    /// For each node, how many Failed pods were deleted, and the monotonic time of the last.
+    nodes: BTreeMap<String, (u32, Duration)>,
+    now: Duration,
+}
+
+impl Brakes {
+    /// Begins a plan. A new observed generation may have mended the cause, so it starts afresh.
+    pub(super) fn advance(&mut self, generation: Option<i64>, now: Duration) {
+        let same = generation == self.generation;
+        self.nodes.retain(|_, (_, last)| same && now.saturating_sub(*last) <= FORGET_FAILURES_AFTER);
+        (self.generation, self.now) = (generation, now);
+    }
+
+    /// Counts a deletion on this node, or tells how long it must wait.
+    fn pass(&mut self, node: &str) -> Result<(), Duration> {
+        let (deletions, last) = self.nodes.entry(node.to_owned()).or_default();
+        let left = FAILED_POD_DELAY.after(*deletions).saturating_sub(self.now.saturating_sub(*last));
+        if !left.is_zero() {
+            return Err(left);
+        }
+        (*deletions, *last) = (deletions.saturating_add(1), self.now);
+        Ok(())
+    }
+}
+
+pub(super) fn upkeep<'a>(sites: &[Site<'a>], surge: bool, brakes: &mut Brakes) -> Steps<'a> {
+    let mut steps = Steps::default();
+    for site in sites {
+        let pods = site.staying().map(|daemon| daemon.pod);
+        match site.fit {
+            Fit::Run | Fit::Keep => steps.tend(site, surge, brakes),
+            Fit::Leave => steps.delete.extend(pods),
+            // Bound ones are for the collector of pods, which first makes sure that the node is gone.
+            Fit::Missing => steps.delete.extend(pods.filter(|pod| pod.node_name().is_none())),
+        }
+    }
+    steps
+}
+
+impl<'a> Steps<'a> {
+    fn tend(&mut self, site: &Site<'a>, surge: bool, brakes: &mut Brakes) {
+        // A Failed pod blocks its replacement even in a surge; otherwise the brake would slow nothing.
+        let is_vacant = if surge { site.staying().next().is_none() } else { site.daemons.is_empty() };
+        if is_vacant && site.fit == Fit::Run {
+            self.create.push(site.node);
+        }
+        let (mut old, mut new): (Option<&Daemon>, Option<&Daemon>) = (None, None);
+        for daemon in site.staying() {
+            let place = if surge && daemon.is_new { &mut new } else { &mut old };
+            if daemon.pod.phase() == "Failed" {
+                match brakes.pass(site.node) {
+                    Ok(()) => self.delete.push(daemon.pod),
+                    Err(left) => self.retry_in = Some(self.retry_in.map_or(left, |other| other.min(left))),
+                }
+            } else if daemon.pod.is_finished() || place.is_some() {
+                self.delete.push(daemon.pod);
+            } else {
+                *place = Some(daemon);
+            }
+        }
+        if let (Some(old), Some(new)) = (old, new)
+            && (old.readiness == Readiness::Unready || new.is_available())
+        {
+            self.delete.push(old.pod);
+        }
+    }
+}
