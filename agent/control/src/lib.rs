@@ -2,4 +2,101 @@
 //!
 //! Everything here reads one shared cache and writes through the API client. It knows nothing of SQLite, HTTP or Linux.
 
+pub mod daemonset;
 pub mod driver;
+mod garbage;
+pub mod job;
+mod namespace;
+mod node;
+mod workload;
+pub mod scheduler;
+mod service_account;
+#[cfg(test)]
+pub mod testing;
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use coracle_client::cache::Source;
+use coracle_model::kinds::{EVENT, KINDS};
+use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core, policy, scheduling};
+use tokio::task::JoinSet;
+
+use self::driver::{Context, Controller};
+
+pub struct Settings {
+    /// The network of which each node gets a /24: an address and the length of its prefix.
+    pub pod_cidr: (Ipv4Addr, u8),
+}
+
+/// Runs the scheduler and every controller until the future is dropped. The caller runs the cache, which follows
+/// [`sources`], and the delivery of Events.
+pub async fn run(context: Context, settings: Settings) {
+    let controllers: [Arc<dyn Controller>; _] = [
+        Arc::new(job::JobController::default()),
+        Arc::new(daemonset::DaemonSetController::default()),
+        Arc::new(garbage::GarbageCollector),
+        Arc::new(namespace::NamespaceController),
+        Arc::new(service_account::ServiceAccountController),
+        Arc::new(node::NodeController::new(settings.pod_cidr)),
+    ];
+    let mut tasks = JoinSet::new();
+    for controller in controllers {
+        tasks.spawn(driver::drive(controller, context.clone()));
+    }
+    tasks.spawn(async move { scheduler::Scheduler::new(context).run().await });
+    tasks.join_all().await;
+}
+
+/// What the cache must follow. Of the kinds that only garbage collection and namespace deletion care about, it keeps
+/// the metadata of the objects that have owners or are being deleted.
+pub fn sources() -> Vec<Source> {
+    let mut sources = vec![
+        Source::all::<core::Pod>(),
+        Source::all::<core::Node>(),
+        Source::all::<core::Namespace>(),
+        Source::all::<core::ServiceAccount>(),
+        Source::all::<batch::Job>(),
+        Source::all::<apps::DaemonSet>(),
+        Source::all::<apps::ControllerRevision>(),
+        Source::all::<scheduling::v1::PriorityClass>(),
+        Source::all::<policy::v1::PodDisruptionBudget>(),
+    ];
+    for &kind in KINDS {
+        if *kind != EVENT && sources.iter().all(|source| source.kind() != kind) {
+            sources.push(Source::sparse(kind, |object| !object.owners().is_empty() || object.is_deleting()));
+        }
+    }
+    sources
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{Cluster, node, pod};
+
+    #[tokio::test(start_paused = true)]
+    async fn the_controllers_run_together_fall_silent_and_end_together() {
+        let mut cluster = Cluster::start().await;
+        let running = cluster.spawn(run(cluster.context.clone(), Settings { pod_cidr: ([10, 42, 0, 0].into(), 16) }));
+        cluster.create(node("n").build()).await;
+        cluster.create::<core::Namespace>(serde_json::from_value(json!({"metadata": {"name": "a"}})).unwrap()).await;
+        cluster.create(pod("p").metadata("namespace", "a").spec("terminationGracePeriodSeconds", 0).build()).await;
+        cluster.run_for(Duration::from_secs(1)).await;
+        assert_eq!(cluster.get::<core::Pod>("a/p").await.spec.unwrap().node_name.as_deref(), Some("n"));
+        cluster.delete::<core::Namespace>("a").await;
+        cluster.run_for(Duration::from_secs(1)).await;
+        assert!(cluster.find::<core::Namespace>("a").await.is_none());
+
+        cluster.faults.forget_calls();
+        cluster.run_for(Duration::from_secs(3600)).await;
+        running.abort();
+        cluster.settle().await;
+        cluster.delete::<core::ServiceAccount>("default").await;
+        cluster.settle().await;
+        assert_eq!(cluster.faults.writes().len(), 0);
+    }
+}
