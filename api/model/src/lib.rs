@@ -1,17 +1,21 @@
 //! The kinds, their schema and their rules. Nothing here does I/O or reads a clock.
 
+pub mod annotations;
 pub mod kinds;
 pub mod names;
+pub mod openapi;
+pub mod patch;
 pub mod placement;
 pub mod pod;
 pub mod quantity;
 pub mod resources;
+pub mod schema;
 pub mod selector;
-#[allow(dead_code)]
+pub mod support;
 pub mod table;
 mod tree;
-#[allow(dead_code)]
 mod validation;
+pub mod wire;
 
 pub use kinds::{KINDS, Kind, Part, Policy};
 pub use validation::{FieldError, FieldErrorKind};

@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, fmt};
 
-use super::KINDS;
+use super::{KINDS, rules::Rules};
 
 pub struct Kind {
     /// Empty for the core group.
@@ -16,6 +16,7 @@ pub struct Kind {
     pub short_names: &'static [&'static str],
     pub categories: &'static [&'static str],
     pub subresources: &'static [Subresource],
+    pub(super) rules: &'static dyn Rules,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +40,12 @@ impl Subresource {
 }
 
 impl Kind {
-    pub(super) const fn cluster(group: &'static str, name: &'static str, plural: &'static str) -> Self {
+    pub(super) const fn cluster(
+        group: &'static str,
+        name: &'static str,
+        plural: &'static str,
+        rules: &'static dyn Rules,
+    ) -> Self {
         Self {
             group,
             version: "v1",
@@ -49,11 +55,17 @@ impl Kind {
             short_names: &[],
             categories: &[],
             subresources: &[],
+            rules,
         }
     }
 
-    pub(super) const fn namespaced(group: &'static str, name: &'static str, plural: &'static str) -> Self {
-        Self { namespaced: true, ..Self::cluster(group, name, plural) }
+    pub(super) const fn namespaced(
+        group: &'static str,
+        name: &'static str,
+        plural: &'static str,
+        rules: &'static dyn Rules,
+    ) -> Self {
+        Self { namespaced: true, ..Self::cluster(group, name, plural, rules) }
     }
 
     pub(super) const fn short_names(self, short_names: &'static [&'static str]) -> Self {

@@ -1,0 +1,158 @@
+//! Pod, and the pod templates of other kinds.
+
+mod annotations;
+mod container;
+mod create;
+mod defaults;
+mod env;
+mod placement;
+mod pod_resources;
+mod probes;
+mod row;
+mod security;
+mod spec;
+mod status;
+mod storage_plugins;
+mod update;
+mod volumes;
+mod warnings;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::rules::{Part, Policy, Rules, Selectable};
+use crate::{
+    table::Column,
+    tree::Tree,
+    validation::{Field, labels},
+};
+
+pub(super) use update::cut_node_choice;
+pub(super) use warnings::{name_warning, template_warnings};
+
+pub(super) struct Pod;
+
+/// The lists of a pod spec that hold its long-lived containers.
+const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
+
+fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    CONTAINER_LISTS.into_iter().flat_map(|list| spec.list(list))
+}
+
+fn each_container(spec: &Field, visit: &mut dyn FnMut(&Field)) {
+    for list in CONTAINER_LISTS {
+        spec.at(list).items().for_each(|container| visit(&container));
+    }
+}
+
+/// For an init container: whether it keeps running beside the others.
+fn is_sidecar(container: &Value) -> bool {
+    container.text("restartPolicy") == "Always"
+}
+
+fn is_finished(pod: &Value) -> bool {
+    matches!(pod.text("status.phase"), "Succeeded" | "Failed")
+}
+
+/// Defaults `spec.template` of an object that makes pods.
+pub(super) fn default_template(object: &mut Value) {
+    defaults::spec(object.slot("spec.template.spec"));
+}
+
+pub(super) fn validate_template(template: &Field) {
+    labels::labels(&template.at("labels").with(template.dig("metadata.labels")));
+    let notes = template.at("annotations").with(template.dig("metadata.annotations"));
+    labels::annotations(&notes);
+    let spec = template.at("spec");
+    annotations::validate(&notes, &spec);
+    annotations::agree_with_fields(&notes, &spec);
+    spec::validate(&spec);
+    spec::host_network_ports(&spec, true);
+    spec.at("ephemeralContainers").forbid_if_set("ephemeral containers not allowed in pod template");
+}
+
+impl Rules for Pod {
+    fn policy(&self) -> Policy {
+        Policy { return_deleted: true, ..Policy::USUAL }
+    }
+
+    fn counts_generations(&self) -> bool {
+        true
+    }
+
+    fn set_defaults(&self, object: &mut Value) {
+        defaults::pod(object);
+    }
+
+    fn prepare_create(&self, object: &mut Value, now: Timestamp) {
+        create::prepare(object, now);
+    }
+
+    fn prepare_update(&self, new: &mut Value, old: &Value, part: Part) {
+        if part == Part::Status {
+            status::prepare(new, old);
+        }
+    }
+
+    fn validate(&self, pod: &Field) {
+        let spec = pod.at("spec");
+        annotations::validate(&pod.at("metadata.annotations"), &spec);
+        spec::validate(&spec);
+        spec::validate_outside_templates(&spec, pod.text("metadata.name"));
+    }
+
+    fn validate_create(&self, pod: &Field) {
+        let spec = pod.at("spec");
+        spec.at("ephemeralContainers").forbid_if_set("cannot be set on create");
+        if spec.has("schedulingGates") {
+            spec.at("nodeName").forbid_if_set("cannot be set until all schedulingGates have been cleared");
+        }
+        annotations::agree_with_fields(pod.dig("metadata.annotations"), &spec);
+    }
+
+    fn validate_update(&self, new: &Field, old: &Value) {
+        annotations::validate_update(&new.at("metadata.annotations"), old.dig("metadata.annotations"));
+        update::validate(&new.at("spec"), old.dig("spec"));
+    }
+
+    fn validate_status(&self, new: &Field, old: &Value) {
+        let notes = new.at("metadata.annotations");
+        annotations::validate(&notes, new.dig("spec"));
+        annotations::validate_update(&notes, old.dig("metadata.annotations"));
+        status::validate(&new.at("status"), old);
+    }
+
+    fn warnings(&self, object: &Value) -> Vec<String> {
+        warnings::pod_warnings(object)
+    }
+
+    fn grace_period(&self, pod: &Value, requested: Option<i64>) -> Option<i64> {
+        if !pod.has("spec.nodeName") || is_finished(pod) {
+            return Some(0);
+        }
+        let seconds = requested.unwrap_or_else(|| pod.count("spec.terminationGracePeriodSeconds"));
+        Some(if seconds < 0 { 1 } else { seconds })
+    }
+
+    fn selectable(&self) -> &'static [Selectable] {
+        use Selectable::{Computed, Text};
+        &[
+            Text("spec.nodeName"),
+            Text("spec.restartPolicy"),
+            Text("spec.schedulerName"),
+            Text("spec.serviceAccountName"),
+            Computed("spec.hostNetwork", |pod| pod.flag("spec.hostNetwork").to_string()),
+            Text("status.phase"),
+            Text("status.podIP"),
+            Text("status.nominatedNodeName"),
+        ]
+    }
+
+    fn columns(&self) -> &'static [Column] {
+        row::COLUMNS
+    }
+
+    fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value> {
+        row::cells(object, now)
+    }
+}
