@@ -1,0 +1,6 @@
+//! The API as a client sees it, on the real store, without a socket.
+
+mod admission;
+mod harness;
+mod reads;
+mod writes;
