@@ -1,1 +1,22 @@
 //! The lifecycle of the pods on one node.
+//!
+//! A [`Node`] follows the pods that are bound to it and gives each a worker. Everything that touches the host goes
+//! through a runtime, the image store, the network or the [`Machine`], so all of it also runs on a paused clock.
+
+mod admission;
+#[cfg(any(test, feature = "fake"))]
+pub mod fake;
+mod lease;
+mod logs;
+mod machine;
+mod node;
+mod orphans;
+mod pod;
+mod record;
+mod registration;
+mod supervisor;
+#[cfg(test)]
+mod tests;
+
+pub use machine::{EmptyDir, Facts, HostFile, HostPathType, LinuxMachine, Machine};
+pub use node::{Error, Node, Options};

@@ -1,0 +1,169 @@
+//! A machine whose disk is a map.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use crate::{EmptyDir, Facts, HostFile, HostPathType, Machine, record};
+
+pub struct FakeMachine {
+    address: IpAddr,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    boots: u32,
+    records: BTreeMap<String, Vec<u8>>,
+    /// Removed since the last save, so a power cut brings them back.
+    removed: BTreeMap<String, Vec<u8>>,
+    saves: usize,
+    save_time: Duration,
+    is_full: bool,
+    folders: BTreeSet<String>,
+    host_paths: BTreeSet<PathBuf>,
+    ports: BTreeMap<u16, u16>,
+}
+
+impl FakeMachine {
+    pub fn new(address: IpAddr) -> Self {
+        Self { address, state: Mutex::default() }
+    }
+
+    /// How many records have been written.
+    pub fn saves(&self) -> usize {
+        self.state.lock().saves
+    }
+
+    /// How long a save takes to return. It is durable from its beginning.
+    pub fn set_save_time(&self, time: Duration) {
+        self.state.lock().save_time = time;
+    }
+
+    /// While the disk is full, no record can be saved.
+    pub fn set_full(&self, is_full: bool) {
+        self.state.lock().is_full = is_full;
+    }
+
+    /// Cuts a pod's record short.
+    pub fn damage_record(&self, uid: &str) {
+        self.state.lock().records.get_mut(uid).into_iter().for_each(|bytes| bytes.truncate(bytes.len() / 2));
+    }
+
+    pub fn add_host_path(&self, path: &str) {
+        self.state.lock().host_paths.insert(path.into());
+    }
+
+    /// Makes this port of every address answer with an HTTP status. Other ports refuse connections.
+    pub fn listen(&self, port: u16, status: u16) {
+        self.state.lock().ports.insert(port, status);
+    }
+
+    pub(super) fn cut_power(&self) {
+        let state = &mut *self.state.lock();
+        state.boots += 1;
+        state.records.append(&mut state.removed);
+    }
+
+    pub(super) fn traces(&self) -> Vec<String> {
+        let state = self.state.lock();
+        let records = state.records.keys().filter(|name| *name != record::NODE).map(|uid| format!("record {uid}"));
+        records.chain(state.folders.iter().map(|uid| format!("folder {uid}"))).collect()
+    }
+
+    fn in_pod_folder(&self, uid: &str, name: &str) -> io::Result<PathBuf> {
+        self.state.lock().folders.insert(uid.into());
+        Ok(Path::new("/fake/pods").join(uid).join(name))
+    }
+}
+
+#[async_trait]
+impl Machine for FakeMachine {
+    async fn facts(&self) -> io::Result<Facts> {
+        let boot_id = format!("boot-{}", self.state.lock().boots);
+        let (architecture, session) = ("amd64".into(), boot_id.clone());
+        Ok(Facts {
+            cpus: 4,
+            memory_bytes: 4 << 30,
+            disk_bytes: 32 << 30,
+            architecture,
+            boot_id,
+            session,
+            ..Facts::default()
+        })
+    }
+
+    fn address(&self) -> IpAddr {
+        self.address
+    }
+
+    async fn host_file(&self, _: HostFile) -> String {
+        String::new()
+    }
+
+    async fn records(&self) -> io::Result<BTreeMap<String, Vec<u8>>> {
+        Ok(self.state.lock().records.clone())
+    }
+
+    async fn save_record(&self, name: &str, bytes: Vec<u8>) -> io::Result<()> {
+        let time = {
+            let mut state = self.state.lock();
+            if state.is_full {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            state.saves += 1;
+            state.removed.clear();
+            state.records.insert(name.into(), bytes);
+            state.save_time
+        };
+        if !time.is_zero() {
+            tokio::time::sleep(time).await;
+        }
+        Ok(())
+    }
+
+    async fn remove_record(&self, name: &str) -> io::Result<()> {
+        let state = &mut *self.state.lock();
+        state.removed.extend(state.records.remove_entry(name));
+        Ok(())
+    }
+
+    async fn ensure_pod_file(&self, uid: &str, name: &str, _: String) -> io::Result<PathBuf> {
+        self.in_pod_folder(uid, name)
+    }
+
+    async fn ensure_empty_dir(&self, uid: &str, name: &str, _: EmptyDir) -> io::Result<PathBuf> {
+        self.in_pod_folder(uid, name)
+    }
+
+    async fn ensure_host_path(&self, path: &Path, kind: HostPathType) -> io::Result<()> {
+        let creates =
+            matches!(kind, HostPathType::Unchecked | HostPathType::DirectoryOrCreate | HostPathType::FileOrCreate);
+        if creates || self.state.lock().host_paths.contains(path) {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::NotFound.into())
+        }
+    }
+
+    async fn pod_folders(&self) -> io::Result<Vec<String>> {
+        Ok(self.state.lock().folders.iter().cloned().collect())
+    }
+
+    async fn remove_pod_folder(&self, uid: &str) -> io::Result<()> {
+        self.state.lock().folders.remove(uid);
+        Ok(())
+    }
+
+    async fn call(&self, _: &str, port: u16, _: &[u8]) -> io::Result<String> {
+        let status = self.state.lock().ports.get(&port).copied().ok_or(io::ErrorKind::ConnectionRefused)?;
+        Ok(format!("HTTP/1.1 {status} Fake"))
+    }
+}

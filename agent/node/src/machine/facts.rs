@@ -1,0 +1,83 @@
+//! What Linux says about the machine.
+
+use std::{
+    fs, io,
+    net::{IpAddr, Ipv4Addr},
+    path::Path,
+};
+
+use nix::{
+    ifaddrs::getifaddrs,
+    net::if_::InterfaceFlags,
+    sys::{statvfs::statvfs, utsname::uname},
+};
+
+use super::{Facts, HostFile};
+
+/// The pod bridge, whose address leads nowhere but to this node's pods.
+const BRIDGE: &str = "coracle0";
+
+pub(super) fn read(data: &Path) -> io::Result<Facts> {
+    let missing = |path: &str| io::Error::other(format!("cannot read {path}; mount /proc"));
+    let memory = text("/proc/meminfo");
+    let kibibytes =
+        memory.lines().find_map(|line| line.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse::<u64>().ok());
+    let boot_id = text("/proc/sys/kernel/random/boot_id").trim().to_owned();
+    if boot_id.is_empty() {
+        return Err(missing("/proc/sys/kernel/random/boot_id"));
+    }
+    // The 22nd field is when the process started. The second is its name, which may hold spaces.
+    let init = text("/proc/1/stat");
+    let init_started = init.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(19)).unwrap_or_default();
+    let release = text("/etc/os-release");
+    let os_image = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME=")).unwrap_or("Linux");
+    let disk = statvfs(data)?;
+    Ok(Facts {
+        cpus: std::thread::available_parallelism().map_or(1, |count| count.get() as u64),
+        memory_bytes: kibibytes.ok_or_else(|| missing("/proc/meminfo"))?.saturating_mul(1024),
+        disk_bytes: (u128::from(disk.blocks()) * u128::from(disk.fragment_size())).try_into().unwrap_or(u64::MAX),
+        architecture: match std::env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            "x86" => "386",
+            other => other,
+        }
+        .to_owned(),
+        kernel: uname()?.release().to_string_lossy().into_owned(),
+        os_image: os_image.trim_matches(['"', '\'']).to_owned(),
+        machine_id: text("/etc/machine-id").trim().to_owned(),
+        session: format!("{boot_id}/{init_started}"),
+        boot_id,
+    })
+}
+
+pub(super) fn address() -> IpAddr {
+    let links = getifaddrs().into_iter().flatten().filter(|link| link.flags.contains(InterfaceFlags::IFF_UP));
+    let addresses = links.filter_map(|link| Some((link.address?.as_sockaddr_in()?.ip(), link.interface_name)));
+    choose_address(addresses.collect(), &text("/proc/net/route")).into()
+}
+
+/// Prefers the link of the best default route in `routes`, which is the text of `/proc/net/route`.
+pub(super) fn choose_address(addresses: Vec<(Ipv4Addr, String)>, routes: &str) -> Ipv4Addr {
+    let default_route = |line| match str::split_whitespace(line).collect::<Vec<_>>()[..] {
+        [link, "00000000", _, _, _, _, metric, "00000000", ..] => Some((metric.parse::<u32>().ok()?, link)),
+        _ => None,
+    };
+    let way_out = routes.lines().filter_map(default_route).min().map(|(_, link)| link);
+    let usable = addresses.into_iter().filter(|(address, link)| !address.is_loopback() && link != BRIDGE);
+    let best = usable.min_by_key(|(address, link)| (address.is_link_local(), Some(link.as_str()) != way_out));
+    best.map_or(Ipv4Addr::LOCALHOST, |(address, _)| address)
+}
+
+pub(super) fn host_file(file: HostFile) -> String {
+    let own = text(if file == HostFile::Hosts { "/etc/hosts" } else { "/etc/resolv.conf" });
+    let is_stub = own.lines().any(|line| line.split_whitespace().eq(["nameserver", "127.0.0.53"]));
+    if file == HostFile::UpstreamResolver && is_stub {
+        return fs::read_to_string("/run/systemd/resolve/resolv.conf").unwrap_or(own);
+    }
+    own
+}
+
+fn text(path: &str) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}

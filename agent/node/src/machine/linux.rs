@@ -1,0 +1,175 @@
+//! The real machine. Under its folder, `records/NAME` are the records and `pods/UID/` the pods' files and volumes.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, DirBuilder, File, OpenOptions, Permissions},
+    io::{self, Write},
+    net::IpAddr,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use async_trait::async_trait;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+};
+
+use super::{EmptyDir, Facts, HostFile, HostPathType, Machine, facts, volumes};
+
+const UNFINISHED: &str = ".new";
+const MAX_LINE: u64 = 1024;
+
+pub struct LinuxMachine {
+    data: PathBuf,
+}
+
+impl LinuxMachine {
+    /// `data` is a folder for the node alone. It is made when it is first needed.
+    pub fn new(data: PathBuf) -> Self {
+        Self { data: std::path::absolute(&data).unwrap_or(data) }
+    }
+
+    fn records_folder(&self) -> PathBuf {
+        self.data.join("records")
+    }
+
+    fn pod_folder(&self, uid: &str) -> PathBuf {
+        self.data.join("pods").join(uid)
+    }
+}
+
+#[async_trait]
+impl Machine for LinuxMachine {
+    async fn facts(&self) -> io::Result<Facts> {
+        at(self.data.clone(), |data| ensure_durable_folder(data).and_then(|()| facts::read(data))).await
+    }
+
+    fn address(&self) -> IpAddr {
+        facts::address()
+    }
+
+    async fn host_file(&self, file: HostFile) -> String {
+        tokio::task::spawn_blocking(move || facts::host_file(file)).await.unwrap_or_default()
+    }
+
+    async fn records(&self) -> io::Result<BTreeMap<String, Vec<u8>>> {
+        at(self.records_folder(), |folder| {
+            ensure_durable_folder(folder)?;
+            let mut records = BTreeMap::new();
+            for name in names_in(folder)? {
+                let path = folder.join(&name);
+                if name.ends_with(UNFINISHED) {
+                    // If it cannot go now, the next save overwrites it.
+                    let _ = fs::remove_file(path);
+                } else {
+                    records.insert(name, fs::read(path).unwrap_or_default());
+                }
+            }
+            Ok(records)
+        })
+        .await
+    }
+
+    async fn save_record(&self, name: &str, bytes: Vec<u8>) -> io::Result<()> {
+        let folder = self.records_folder();
+        at(folder.join(name), move |path| {
+            ensure_durable_folder(&folder)?;
+            let unfinished = path.with_added_extension(&UNFINISHED[1..]);
+            let write = || {
+                let mut file =
+                    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
+                file.write_all(&bytes)?;
+                file.sync_data()?;
+                fs::rename(&unfinished, path)
+            };
+            write().inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
+            File::open(folder)?.sync_all()
+        })
+        .await
+    }
+
+    async fn remove_record(&self, name: &str) -> io::Result<()> {
+        at(self.records_folder().join(name), |path| unless_missing(fs::remove_file(path))).await
+    }
+
+    async fn ensure_pod_file(&self, uid: &str, name: &str, text: String) -> io::Result<PathBuf> {
+        let folder = self.pod_folder(uid);
+        at(folder.join(name), move |path| {
+            if !fs::read(path).is_ok_and(|present| present == text.as_bytes()) {
+                private_folders().create(folder)?;
+                // In place, since running containers have this very file mounted.
+                fs::write(path, text)?;
+                fs::set_permissions(path, Permissions::from_mode(0o644))?;
+            }
+            Ok(path.to_owned())
+        })
+        .await
+    }
+
+    async fn ensure_empty_dir(&self, uid: &str, name: &str, how: EmptyDir) -> io::Result<PathBuf> {
+        let path = self.pod_folder(uid).join(volumes::FOLDER).join(name);
+        at(path, move |path| volumes::ensure_empty_dir(path, how).map(|()| path.to_owned())).await
+    }
+
+    async fn ensure_host_path(&self, path: &Path, kind: HostPathType) -> io::Result<()> {
+        at(path.to_owned(), move |path| volumes::ensure_host_path(path, kind)).await
+    }
+
+    async fn pod_folders(&self) -> io::Result<Vec<String>> {
+        at(self.data.join("pods"), names_in).await
+    }
+
+    async fn remove_pod_folder(&self, uid: &str) -> io::Result<()> {
+        at(self.pod_folder(uid), volumes::remove_pod_folder).await
+    }
+
+    async fn call(&self, host: &str, port: u16, request: &[u8]) -> io::Result<String> {
+        let exchange = async {
+            let mut stream = TcpStream::connect((host, port)).await?;
+            let mut line = Vec::new();
+            if !request.is_empty() {
+                stream.write_all(request).await?;
+                let mut answer = BufReader::new(stream);
+                (&mut answer).take(MAX_LINE).read_until(b'\n', &mut line).await?;
+            }
+            Ok(String::from_utf8_lossy(&line).trim_end().to_owned())
+        };
+        exchange.await.map_err(|error: io::Error| io::Error::new(error.kind(), format!("{host}:{port}: {error}")))
+    }
+}
+
+/// Does blocking work on a path, and names the path in its error.
+async fn at<T: Send + 'static>(
+    path: PathBuf,
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let named =
+        move || work(&path).map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())));
+    tokio::task::spawn_blocking(named).await?
+}
+
+pub(super) fn private_folders() -> DirBuilder {
+    let mut builder = DirBuilder::new();
+    builder.recursive(true).mode(0o700);
+    builder
+}
+
+fn ensure_durable_folder(path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
+    ensure_durable_folder(parent)?;
+    private_folders().create(path)?;
+    File::open(parent)?.sync_all()
+}
+
+/// Sorted, and empty if the folder is missing.
+pub(super) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect();
+    let mut names: Vec<String> = unless_missing(list())?;
+    names.sort();
+    Ok(names)
+}
+
+pub(super) fn unless_missing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+    outcome.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
+}

@@ -1,0 +1,102 @@
+//! What the node needs from its host, apart from containers, images and the pod network.
+
+mod facts;
+mod linux;
+#[cfg(test)]
+mod tests;
+mod volumes;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
+
+use async_trait::async_trait;
+pub use linux::LinuxMachine;
+
+/// What stays the same until the machine boots again.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    pub cpus: u64,
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
+    /// As Go names it, such as `amd64`.
+    pub architecture: String,
+    pub kernel: String,
+    pub os_image: String,
+    pub machine_id: String,
+    pub boot_id: String,
+    /// Changes whenever all processes have ended at once: with the kernel, or with a container that coracle runs in.
+    pub session: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostFile {
+    Hosts,
+    /// The resolver's configuration as the machine's own programs see it.
+    Resolver,
+    /// The same, but naming the servers behind a resolver on loopback, which a pod's network cannot reach.
+    UpstreamResolver,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EmptyDir {
+    /// Keep it in memory, with at most this many bytes.
+    pub memory_bytes: Option<u64>,
+    /// The group that owns it and the files made in it.
+    pub group: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostPathType {
+    /// Anything; a missing path becomes a folder.
+    Unchecked,
+    Directory,
+    DirectoryOrCreate,
+    File,
+    FileOrCreate,
+    Socket,
+    CharDevice,
+    BlockDevice,
+}
+
+/// Names and UIDs given to it are single path segments. Its errors name the path or the address.
+#[async_trait]
+pub trait Machine: Send + Sync + 'static {
+    async fn facts(&self) -> io::Result<Facts>;
+
+    /// The address by which others reach the machine now, or loopback if it has none. It does not block.
+    fn address(&self) -> IpAddr;
+
+    /// Empty if the file is missing.
+    async fn host_file(&self, file: HostFile) -> String;
+
+    /// Every record, by name. One that cannot be read is empty. No save may be under way.
+    async fn records(&self) -> io::Result<BTreeMap<String, Vec<u8>>>;
+
+    /// Replaces a record atomically. Once it returns, the record survives a power cut.
+    async fn save_record(&self, name: &str, bytes: Vec<u8>) -> io::Result<()>;
+
+    /// Removes a record, if it exists. A power cut may bring it back.
+    async fn remove_record(&self, name: &str) -> io::Result<()>;
+
+    /// Puts a file in the pod's folder, and returns its path. It need not survive a power cut.
+    async fn ensure_pod_file(&self, uid: &str, name: &str, text: String) -> io::Result<PathBuf>;
+
+    /// Makes a volume in the pod's folder, unless it is there, and returns its path.
+    async fn ensure_empty_dir(&self, uid: &str, name: &str, how: EmptyDir) -> io::Result<PathBuf>;
+
+    /// Checks that the path is of this type, having created it if the type says so.
+    async fn ensure_host_path(&self, path: &Path, kind: HostPathType) -> io::Result<()>;
+
+    /// The UIDs of the pods that have a folder.
+    async fn pod_folders(&self) -> io::Result<Vec<String>>;
+
+    /// Removes a pod's folder, if it exists, without following a link or entering a mount.
+    async fn remove_pod_folder(&self, uid: &str) -> io::Result<()>;
+
+    /// Connects over TCP. Unless `request` is empty, sends it and returns the first line of the answer.
+    async fn call(&self, host: &str, port: u16, request: &[u8]) -> io::Result<String>;
+}

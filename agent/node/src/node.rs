@@ -1,0 +1,118 @@
+//! The node as a whole: what it is made of, and its tasks.
+
+use std::{collections::BTreeMap, convert::Infallible, io, net::IpAddr, sync::Arc};
+
+use coracle_client::{
+    Client, Query, Recorder, Transport,
+    cache::{Cache, Source},
+};
+use coracle_clock::{Clock, Random};
+use coracle_net::{Network, Subnet};
+use coracle_runtime::{Runtime, image::Images};
+use k8s_openapi::api::core::v1::{self as core, Pod};
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    Facts, Machine, lease,
+    logs::{Endpoint, Reports},
+    pod, registration,
+    supervisor::Supervisor,
+};
+
+#[derive(Clone)]
+pub struct Options {
+    pub name: String,
+    pub client: Client,
+    pub clock: Clock,
+    pub random: Random,
+    /// The node signs its Events itself.
+    pub recorder: Recorder,
+    pub oci: Arc<dyn Runtime>,
+    /// For the RuntimeClass `host`.
+    pub host: Arc<dyn Runtime>,
+    pub images: Arc<dyn Images>,
+    pub network: Arc<dyn Network>,
+    pub machine: Arc<dyn Machine>,
+    /// More labels, set when the Node is created.
+    pub labels: BTreeMap<String, String>,
+    /// Reported as `kubeletVersion`.
+    pub version: String,
+}
+
+/// Why the node cannot start. Once it has, it outlasts every failure.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the node cannot start: {0}")]
+    Machine(#[from] io::Error),
+    #[error("the node cannot tell which containers exist: {0}")]
+    Runtime(#[from] coracle_runtime::Error),
+}
+
+pub struct Node {
+    options: Arc<Options>,
+    reports: Reports,
+}
+
+/// What the tasks of one run share.
+pub(crate) struct Context {
+    pub options: Arc<Options>,
+    pub facts: Facts,
+    pub place: watch::Sender<Place>,
+}
+
+/// Where the node is on the network.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub address: IpAddr,
+    pub pod_subnet: Option<Subnet>,
+}
+
+impl Node {
+    pub fn new(mut options: Options) -> Self {
+        options.recorder = options.recorder.signed("kubelet", Some(&options.name));
+        Self { options: Arc::new(options), reports: Reports::default() }
+    }
+
+    /// Runs until it is dropped, which leaves the containers running, as a crash would.
+    pub async fn run(&self) -> Result<(), Error> {
+        let options = &self.options;
+        let place = watch::Sender::new(Place { address: options.machine.address(), pod_subnet: None });
+        let context = Arc::new(Context { options: options.clone(), facts: options.machine.facts().await?, place });
+        let cache = Cache::new(vec![
+            Source::matching::<Pod>(Query::with_fields(format!("spec.nodeName={}", options.name))),
+            Source::matching::<core::Node>(Query::with_fields(format!("metadata.name={}", options.name))),
+        ]);
+        let (own_node, reconnected) = (watch::Sender::new(None), Notify::new());
+        let supervisor = Supervisor::recover(context.clone(), self.reports.clone()).await?;
+        let never = tokio::select! {
+            biased;
+            never = registration::run(&context, &own_node) => never,
+            never = follow(options, &cache, &reconnected) => never,
+            never = supervisor.run(&cache, &own_node) => never,
+            never = lease::run(&context, &own_node, &reconnected) => never,
+        };
+        match never {}
+    }
+
+    /// Answers `GET /logs/NAMESPACE/POD/CONTAINER?uid=...`, with the parameters of the Kubernetes log API.
+    pub fn endpoint(&self) -> Arc<dyn Transport> {
+        Arc::new(Endpoint { options: self.options.clone(), reports: self.reports.clone() })
+    }
+}
+
+/// Lists afresh when the link returns: the watches may be dead without knowing it, or a minute from their next try.
+async fn follow(options: &Options, cache: &Cache, reconnected: &Notify) -> Infallible {
+    loop {
+        tokio::select! {
+            biased;
+            () = reconnected.notified() => {}
+            () = cache.run(&options.client, &options.random) => {}
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn runtime_of(&self, pod: &Pod) -> &Arc<dyn Runtime> {
+        if pod::is_host_class(pod) { &self.host } else { &self.oci }
+    }
+}

@@ -1,0 +1,77 @@
+//! A pod's names, and the text of its `/etc/hosts` and `/etc/resolv.conf`.
+
+use coracle_client::Object;
+use k8s_openapi::api::core::v1::Pod;
+
+use super::spec;
+
+const CLUSTER_DOMAIN: &str = "cluster.local";
+/// As many as a resolver reads.
+const MAX_NAMESERVERS: usize = 3;
+
+fn hostname(pod: &Pod) -> &str {
+    let name = spec(pod).hostname.as_deref().filter(|name| !name.is_empty()).unwrap_or(pod.name());
+    name[..name.floor_char_boundary(63)].trim_end_matches(['-', '.'])
+}
+
+fn full_name(pod: &Pod) -> Option<String> {
+    let subdomain = spec(pod).subdomain.as_deref().filter(|name| !name.is_empty())?;
+    Some(format!("{}.{subdomain}.{}.svc.{CLUSTER_DOMAIN}", hostname(pod), pod.namespace()))
+}
+
+/// What `hostname` prints in a pod with its own network.
+pub fn kernel_hostname(pod: &Pod) -> String {
+    full_name(pod).filter(|_| spec(pod).set_hostname_as_fqdn == Some(true)).unwrap_or_else(|| hostname(pod).to_owned())
+}
+
+pub fn own_hosts(pod: &Pod, address: &str) -> String {
+    let full_name = full_name(pod).map(|name| name + "\t").unwrap_or_default();
+    format!(
+        "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n{address}\t{full_name}{}\n",
+        hostname(pod)
+    )
+}
+
+pub fn with_aliases(mut hosts: String, pod: &Pod) -> String {
+    for alias in spec(pod).host_aliases.iter().flatten() {
+        if !hosts.ends_with('\n') {
+            hosts.push('\n');
+        }
+        hosts += &format!("{}\t{}\n", alias.ip, alias.hostnames.as_deref().unwrap_or_default().join("\t"));
+    }
+    hosts
+}
+
+/// The node's configuration, unless the policy is None, with the pod's `dnsConfig` on top.
+pub fn resolver(pod: &Pod, of_node: &str) -> String {
+    let (mut servers, mut searches, mut options) = (Vec::new(), Vec::new(), Vec::new());
+    for line in of_node.lines().filter(|_| spec(pod).dns_policy.as_deref() != Some("None")) {
+        let mut words = line.split_whitespace().map(str::to_owned);
+        match words.next().as_deref() {
+            Some("nameserver") => servers.extend(words.next()),
+            Some("search") => searches = words.filter(|domain| domain != ".").collect(),
+            Some("options") => options.extend(words),
+            _ => {}
+        }
+    }
+    if let Some(config) = &spec(pod).dns_config {
+        for (list, more) in [(&mut servers, &config.nameservers), (&mut searches, &config.searches)] {
+            let new: Vec<_> = more.iter().flatten().filter(|item| !list.contains(item)).cloned().collect();
+            list.extend(new);
+        }
+        for option in config.options.iter().flatten() {
+            let name = option.name.as_deref().unwrap_or_default();
+            options.retain(|held| held.split(':').next() != Some(name));
+            let text = option.value.as_ref().map_or_else(|| name.to_owned(), |value| format!("{name}:{value}"));
+            options.push(text.replace(char::is_whitespace, ""));
+        }
+    }
+    let mut text: String =
+        servers.iter().take(MAX_NAMESERVERS).map(|server| format!("nameserver {server}\n")).collect();
+    for (keyword, words) in [("search", searches), ("options", options)] {
+        if !words.is_empty() {
+            text += &format!("{keyword} {}\n", words.join(" "));
+        }
+    }
+    text
+}

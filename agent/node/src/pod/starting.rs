@@ -1,0 +1,205 @@
+//! The worker's steps from an image's name to a running container.
+
+use std::time::Duration;
+
+use coracle_client::{Object, Severity};
+use coracle_clock::Instant;
+use coracle_runtime::{
+    ContainerSpec, Error,
+    image::{Image, ImageError},
+};
+
+use super::{
+    container::{self, Surroundings},
+    image_of, spec,
+    state::{BACKOFF, Sandbox, Setback, Slot, failures_in_a_row},
+    worker::{Errand, News, RETRY, Worker},
+};
+use crate::record::{End, Run, container_id};
+
+const CONFIG_ERROR: &str = "CreateContainerConfigError";
+const CREATE_ERROR: &str = "CreateContainerError";
+
+impl Worker {
+    /// Leaves the container with an image, a pull under way, or a setback.
+    pub async fn fetch(&mut self, index: usize) {
+        self.state.slots[index].restart_at = None;
+        let (container, images) = (self.container(index), self.options().images.clone());
+        let (name, policy) = (image_of(container).to_owned(), container.image_pull_policy.clone().unwrap_or_default());
+        match images.find(&name).await {
+            Ok(Some(image)) if policy != "Always" => {
+                self.event(
+                    index,
+                    Severity::Normal,
+                    "Pulled",
+                    format!("Container image \"{name}\" already present on machine"),
+                );
+                self.state.slots[index].image = Some(Box::new(image));
+            }
+            Err(error @ ImageError::InvalidName(_)) => self.pulled(index, Err(error), Duration::ZERO),
+            Ok(None) if policy == "Never" => {
+                let message = format!("Container image \"{name}\" is not present with pull policy of Never");
+                self.set_back(index, "ErrImageNeverPull", "ErrImageNeverPull", message, Some(RETRY));
+            }
+            Err(error) if policy == "Never" => {
+                self.set_back(index, "InspectFailed", "ImageInspectError", error.to_string(), Some(RETRY))
+            }
+            _ => {
+                self.event(index, Severity::Normal, "Pulling", format!("Pulling image \"{name}\""));
+                self.state.slots[index].is_pulling = true;
+                let began = Instant::now();
+                self.spawn(index, Errand::Pull, async move {
+                    News::Pulled(images.pull(&name).await.map(Box::new), began.elapsed())
+                });
+            }
+        }
+    }
+
+    pub fn pulled(&mut self, index: usize, outcome: Result<Box<Image>, ImageError>, took: Duration) {
+        let name = image_of(self.container(index)).to_owned();
+        let slot = &mut self.state.slots[index];
+        slot.is_pulling = false;
+        match outcome {
+            Ok(image) => {
+                let (millis, size) = (took.as_millis(), image.size);
+                *slot = Slot { image: Some(image), ..Slot::default() };
+                let message = format!("Successfully pulled image \"{name}\" in {millis}ms. Image size: {size} bytes.");
+                self.event(index, Severity::Normal, "Pulled", message);
+            }
+            Err(ImageError::InvalidName(message)) => {
+                self.set_back(index, "InspectFailed", "InvalidImageName", message, None)
+            }
+            Err(ImageError::Failed(message)) => {
+                slot.failed_pulls = slot.failed_pulls.saturating_add(1);
+                let delay = BACKOFF.after(slot.failed_pulls);
+                self.set_back(index, "Failed", "ErrImagePull", message, Some(delay));
+            }
+        }
+    }
+
+    pub fn back_off_pull(&mut self, index: usize) {
+        let message = format!("Back-off pulling image \"{}\"", image_of(self.container(index)));
+        if let Some(setback) = &mut self.state.slots[index].setback {
+            (setback.reason, setback.message) =
+                ("ImagePullBackOff", format!("{message}: ErrImagePull: {}", setback.message));
+        }
+        self.event(index, Severity::Normal, "BackOff", message);
+    }
+
+    fn set_back(
+        &mut self,
+        index: usize,
+        event: &'static str,
+        reason: &'static str,
+        message: String,
+        delay: Option<Duration>,
+    ) {
+        self.event(index, Severity::Warning, event, message.clone());
+        let at = Instant::now();
+        self.state.slots[index].setback =
+            Some(Setback { reason, message, at, retry_at: delay.map(|delay| at + delay) });
+    }
+
+    pub async fn start(&mut self, indexes: &[usize]) {
+        let (mut specs, mut is_changed) = (Vec::new(), false);
+        for &index in indexes {
+            self.state.slots[index].restart_at = None;
+            match self.specify(index) {
+                Ok(spec) => {
+                    is_changed |= self.intend(index);
+                    specs.push((index, ContainerSpec { id: self.id(index), ..spec }));
+                }
+                Err(message) => self.set_back(index, "Failed", CONFIG_ERROR, message, Some(RETRY)),
+            }
+        }
+        // From here on a power cut cannot make a container that has run look like one that has not.
+        if !specs.is_empty()
+            && (is_changed || !self.is_saved())
+            && let Err(error) = self.save().await
+        {
+            // A pod that always restarts loses only a count by going on.
+            if spec(&self.state.record.pod).restart_policy.as_deref() != Some("Always") {
+                let message = format!("cannot store that the container is about to start: {error}");
+                return specs.iter().for_each(|(index, _)| {
+                    self.set_back(*index, "Failed", CREATE_ERROR, message.clone(), Some(RETRY))
+                });
+            }
+        }
+        for (index, spec) in specs {
+            self.launch(index, &spec).await;
+        }
+    }
+
+    fn specify(&self, index: usize) -> Result<ContainerSpec, String> {
+        let Sandbox::Ready(sources) = &self.state.sandbox else { return Err("the pod has no sandbox".into()) };
+        let (record, host_ip) = (&self.state.record, self.context.place.borrow().address.to_string());
+        let pod_ip = record.address.as_deref().unwrap_or(&host_ip);
+        let around = Surroundings { pod: &record.pod, facts: &self.context.facts, host_ip: &host_ip, pod_ip };
+        container::specify(&around, self.container(index), self.state.slots[index].image.as_deref(), sources)
+    }
+
+    /// Puts the next run in the record, unless an attempt that came to nothing has. Returns whether that changed it.
+    fn intend(&mut self, index: usize) -> bool {
+        let member = self.state.members()[index];
+        let (name, image, found) =
+            (member.container.name.clone(), image_of(member.container), member.slot.image.as_deref());
+        let (attempt, streak) = match member.run {
+            None => (0, 0),
+            Some(run) if run.is_intent() => (run.attempt, run.streak),
+            Some(run) if run.stale || run.image != image => (run.attempt.saturating_add(1), 0),
+            Some(run) => (run.attempt.saturating_add(1), failures_in_a_row(run, member.container).saturating_add(1)),
+        };
+        let next = Run {
+            attempt,
+            streak,
+            image: image.to_owned(),
+            image_reference: found.map_or(image, |found| &found.reference).to_owned(),
+            image_id: found.map(|found| found.id.clone()).unwrap_or_default(),
+            ..Run::default()
+        };
+        let record = &mut self.state.record;
+        if let Some(intent) = record.run_mut(&name).filter(|run| run.is_intent()) {
+            return std::mem::replace(intent, next.clone()) != next;
+        }
+        let dropped = record.push(&name, next);
+        self.garbage.extend(dropped.map(|run| container_id(record.pod.uid(), &name, run.attempt)));
+        true
+    }
+
+    async fn launch(&mut self, index: usize, spec: &ContainerSpec) {
+        let name = self.container(index).name.clone();
+        let mut outcome = self.runtime().start(spec).await;
+        if matches!(outcome, Err(Error::Config(_) | Error::System(_))) {
+            // A start that the node's last crash cut short may have gone through after the containers were listed.
+            let existing =
+                self.runtime().containers().await.unwrap_or_default().into_iter().find(|found| found.id == spec.id);
+            outcome = existing.map_or(outcome, Ok);
+        }
+        if matches!(outcome, Ok(_) | Err(Error::Start(_))) {
+            self.event(index, Severity::Normal, "Created", format!("Created container: {name}"));
+        }
+        match outcome {
+            Ok(container) => {
+                self.event(index, Severity::Normal, "Started", format!("Started container {name}"));
+                self.state.slots[index] = Slot::default();
+                self.state
+                    .record
+                    .run_mut(&name)
+                    .into_iter()
+                    .for_each(|run| run.started_at = Some(container.started_at));
+                self.await_end(index);
+            }
+            Err(Error::Start(message)) => {
+                self.event(index, Severity::Warning, "Failed", format!("Error: {message}"));
+                let at = self.options().clock.now();
+                self.ended(index, End { code: 128, reason: "StartError".into(), message: Some(message), at });
+            }
+            Err(Error::Config(message)) => self.set_back(index, "Failed", CONFIG_ERROR, message, Some(RETRY)),
+            Err(error) => {
+                // The sandbox or a volume may be what has gone missing.
+                self.state.sandbox = Sandbox::Absent;
+                self.set_back(index, "Failed", CREATE_ERROR, error.to_string(), Some(RETRY));
+            }
+        }
+    }
+}

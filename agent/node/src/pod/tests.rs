@@ -1,0 +1,248 @@
+use std::{sync::Arc, time::Duration};
+
+use coracle_clock::{Instant, Timestamp};
+use coracle_runtime::image::{Image, ImageConfig};
+use serde_json::{Value, from_value, json};
+
+use super::{
+    container::{Surroundings, specify},
+    environment::Budget,
+    plan::{Step, Step::*, Why, plan},
+    state::{Sandbox, Sources, State},
+    *,
+};
+use crate::{
+    Facts,
+    record::{self, End, PodRecord, Run},
+};
+
+const DATE: Timestamp = Timestamp::UNIX_EPOCH;
+
+fn pod(spec: Value) -> Pod {
+    from_value(
+        json!({"metadata": {"name": "p", "namespace": "ns", "uid": "u", "labels": {"tier": "edge"}}, "spec": spec}),
+    )
+    .unwrap()
+}
+
+/// Each word is a container: `i`nit, `s`idecar or `m`ain, then `-` (never run), `+` (running) or an exit code, and
+/// `~` if that was before a reboot. Images are at hand and the sandbox is ready.
+fn state(policy: &str, words: &str, now: Instant) -> State {
+    let (mut init, mut main, mut runs) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, word) in words.split(' ').enumerate() {
+        let (name, (role, run)) = (format!("c{index}"), word.split_at(1));
+        let container = json!({"name": name, "image": "i", "restartPolicy": (role == "s").then_some("Always")});
+        if role == "m" { &mut main } else { &mut init }.push(container);
+        let end = run.trim_end_matches('~').parse().ok().map(|code| End {
+            code,
+            reason: "Any".into(),
+            message: None,
+            at: DATE,
+        });
+        let stale = run.ends_with('~');
+        runs.extend(
+            (run != "-")
+                .then(|| (name, Run { image: "i".into(), started_at: Some(DATE), end, stale, ..Run::default() })),
+        );
+    }
+    let mut record = PodRecord::new(
+        Arc::new(pod(json!({"restartPolicy": policy, "initContainers": init, "containers": main}))),
+        "",
+        DATE,
+    );
+    runs.into_iter().for_each(|(name, run)| drop(record.push(&name, run)));
+    let mut state = State::new(record, DATE, now);
+    state.sandbox = Sandbox::Ready(Sources::default());
+    state.slots.iter_mut().for_each(|slot| slot.image = Some(Box::default()));
+    state
+}
+
+#[test]
+fn containers_start_in_order_and_restart_as_the_policy_says() {
+    let now = Instant::now();
+    let start = |indexes: &[usize]| vec![Start(indexes.to_vec())];
+    let cases: [(_, _, Vec<Step>); 19] = [
+        ("Always", "m- m-", start(&[0, 1])),
+        ("Always", "m0 m+", start(&[0])),
+        ("OnFailure", "m0 m1", start(&[1])),
+        ("OnFailure", "m0 m0", vec![Finish]),
+        ("Never", "m1 m+", vec![]),
+        ("Never", "m1 m0", vec![Finish]),
+        ("Always", "i- i- m-", start(&[0])),
+        ("Always", "i0 i+ m-", vec![]),
+        ("Always", "i0 i0 m-", start(&[2])),
+        ("OnFailure", "i1 m-", start(&[0])),
+        ("Never", "i1 m-", vec![Finish]),
+        ("Never", "s+ m-", start(&[1])),
+        ("Never", "s1 m-", start(&[0])),
+        ("Always", "s1 m1", start(&[0, 1])),
+        ("Never", "s+ m0", vec![EndBy(now + Duration::from_secs(30))]),
+        ("Always", "i0~ m255~", start(&[0])),
+        ("OnFailure", "i0 m0~ m255~", start(&[2])),
+        ("OnFailure", "i0~ m0~", vec![Finish]),
+        ("Never", "i0~ m-", start(&[1])),
+    ];
+    for (policy, words, steps) in cases {
+        assert_eq!(plan(&state(policy, words, now), now).steps, steps, "{policy}: {words}");
+    }
+}
+
+#[test]
+fn sidecars_are_stopped_last_and_in_reverse_unless_time_is_up() {
+    let now = Instant::now();
+    for (words, seconds_left, stopped) in
+        [("s+ s+ m+ m+", 2, vec![2, 3]), ("s+ s+ m0", 2, vec![1]), ("s+ s+ m+", 0, vec![0, 1, 2])]
+    {
+        let mut state = state("Always", words, now);
+        (state.is_gone, state.kill_at) = (true, Some(now + Duration::from_secs(seconds_left)));
+        assert_eq!(
+            plan(&state, now).steps,
+            stopped.into_iter().map(|index| Stop(index, Why::PodEnds)).collect::<Vec<_>>(),
+            "{words}"
+        );
+    }
+}
+
+#[test]
+fn phase_and_conditions_follow_from_the_containers() {
+    for (policy, words, finished, phase, initialized, ready) in [
+        ("Always", "m+ m-", false, "Pending", "True", "ContainersNotReady"),
+        ("Always", "i+ m-", false, "Pending", "False", "ContainersNotReady"),
+        ("Always", "i0 s+ m+", false, "Running", "True", "True"),
+        ("Always", "s1 m+", false, "Running", "True", "ContainersNotReady"),
+        ("Always", "m1", false, "Running", "True", "ContainersNotReady"),
+        ("Always", "i+ m255~", false, "Running", "True", "ContainersNotReady"),
+        ("Never", "s+ m0", false, "Running", "True", "ContainersNotReady"),
+        ("Never", "s9 m0", true, "Succeeded", "True", "PodCompleted"),
+        ("Never", "m0 m1", true, "Failed", "True", "PodFailed"),
+        ("Never", "i1 m-", true, "Failed", "False", "PodFailed"),
+    ] {
+        let mut state = state(policy, words, Instant::now());
+        state.record.finished = finished;
+        let status = status::status(&state, [192, 0, 2, 1].into());
+        let [_, init, is_ready, ..] = &status.conditions.unwrap()[..] else { panic!("too few conditions") };
+        let seen = (&*status.phase.unwrap(), &*init.status, &**is_ready.reason.as_ref().unwrap_or(&is_ready.status));
+        assert_eq!(seen, (phase, initialized, ready), "{policy}: {words}");
+    }
+}
+
+#[test]
+fn references_expand_once_and_can_be_escaped() {
+    let variables = vec![("A".to_owned(), "$(B)".to_owned()), ("B".to_owned(), "é".to_owned())];
+    let cases = [
+        ("$(A)$(B)", "$(B)é"),
+        ("$$(A)", "$(A)"),
+        ("$$$(B)", "$é"),
+        ("$(C)", "$(C)"),
+        ("$é$", "$é$"),
+        ("é$(A $$", "é$(A $"),
+        ("$()", "$()"),
+    ];
+    for (text, expanded) in cases {
+        assert_eq!(Budget::default().expand(text, &variables).unwrap(), expanded);
+    }
+    let random = coracle_clock::Random::seeded(1);
+    for _ in 0..2000 {
+        let text: String = (0..8).map(|_| ['$', '(', ')', 'A', 'é'][random.below(5)]).collect();
+        assert_eq!(Budget::default().expand(&text.replace('$', "$$"), &variables).unwrap(), text);
+        assert!(Budget::default().expand(&text, &Vec::new()).unwrap().len() <= text.len(), "{text}");
+    }
+}
+
+fn specified(mut container: Value, shared_security: Value) -> Result<coracle_runtime::ContainerSpec, String> {
+    container["name"] = "c".into();
+    let pod = pod(json!({"containers": [container], "securityContext": shared_security}));
+    let facts = Facts { cpus: 4, memory_bytes: 1 << 30, ..Facts::default() };
+    let (entrypoint, cmd, env) = (vec!["entry".into()], vec!["cmd".into()], vec!["A=image".into(), "B=image".into()]);
+    let image = Image {
+        config: ImageConfig { entrypoint, cmd, env, user: "app".into(), ..Default::default() },
+        ..Image::default()
+    };
+    let around = Surroundings { pod: &pod, facts: &facts, host_ip: "192.0.2.1", pod_ip: "10.42.0.2" };
+    specify(&around, &spec(&pod).containers[0], Some(&image), &Sources::default())
+}
+
+#[test]
+fn command_and_args_replace_the_images_as_in_kubernetes() {
+    for (container, argv) in [
+        (json!({}), "entry cmd"),
+        (json!({"args": ["$(A)", "$(B)"], "env": [{"name": "A", "value": "own"}]}), "entry own $(B)"),
+        (json!({"command": ["run"]}), "run"),
+        (json!({"command": ["run"], "args": ["x"]}), "run x"),
+    ] {
+        assert_eq!(specified(container, Value::Null).unwrap().argv.join(" "), argv);
+    }
+}
+
+#[test]
+fn the_environment_and_limits_draw_on_the_pod() {
+    let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
+    let resource = |name, path, divisor| json!({"name": name, "valueFrom": {"resourceFieldRef": {"resource": path, "divisor": divisor}}});
+    let env = [
+        field("A", "metadata.labels['tier']"),
+        field("IP", "status.podIP"),
+        resource("MIB", "limits.memory", "1Mi"),
+        resource("ASKED", "requests.cpu", "0"),
+        resource("MILLIS", "limits.cpu", "1m"),
+    ];
+    let resources = json!({"limits": {"memory": "256Mi"}, "requests": {"cpu": "10m", "memory": "256Mi"}});
+    let spec = specified(json!({"env": env, "resources": resources}), Value::Null).unwrap();
+    let env: Vec<_> = spec.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    assert_eq!(env.join(" "), "A=edge B=image HOSTNAME=p IP=10.42.0.2 MIB=256 ASKED=1 MILLIS=4000");
+    let limits = spec.limits;
+    assert_eq!(
+        (limits.cpu_request_millis, limits.memory_limit_bytes, limits.oom_score_adjustment),
+        (10, Some(256 << 20), 750)
+    );
+}
+
+#[test]
+fn variables_that_double_each_other_are_refused() {
+    let mut env = vec![json!({"name": "A", "value": "$(A)$(A)"}); 80];
+    env[0]["value"] = "x".into();
+    assert!(specified(json!({"env": env}), Value::Null).unwrap_err().contains("after expansion"));
+}
+
+#[test]
+fn the_containers_security_context_overrides_the_pods() {
+    let shared = json!({"runAsNonRoot": true, "runAsGroup": 3, "fsGroup": 4, "supplementalGroups": [5]});
+    assert!(specified(json!({}), shared.clone()).unwrap_err().contains("runAsNonRoot"));
+    let own = json!({"runAsUser": 1, "runAsGroup": 2, "allowPrivilegeEscalation": false, "capabilities": {"add": ["cap_net_admin"]}});
+    let security = specified(json!({"securityContext": own}), shared).unwrap().security;
+    assert_eq!((security.user, security.group, security.supplementary_groups), (Some(1), Some(2), vec![4, 5]));
+    assert!(security.no_new_privileges && security.add_capabilities == ["NET_ADMIN"]);
+}
+
+#[test]
+fn the_name_files_combine_the_nodes_settings_with_the_pods() {
+    let config = json!({"nameservers": ["192.0.2.2", "192.0.2.1"], "options": [{"name": "ndots", "value": "2"}]});
+    let aliases = json!([{"ip": "192.0.2.7", "hostnames": ["a", "b"]}]);
+    let pod =
+        pod(json!({"containers": [], "hostname": "h", "subdomain": "s", "dnsConfig": config, "hostAliases": aliases}));
+    let resolver = files::resolver(&pod, "# note\nnameserver 192.0.2.1\nsearch lan\noptions ndots:1 edns0\n");
+    assert_eq!(resolver, "nameserver 192.0.2.1\nnameserver 192.0.2.2\nsearch lan\noptions edns0 ndots:2\n");
+    let hosts = files::with_aliases(files::own_hosts(&pod, "10.42.0.2"), &pod);
+    assert!(hosts.ends_with("\n10.42.0.2\th.s.ns.svc.cluster.local\th\n192.0.2.7\ta\tb\n"), "{hosts}");
+}
+
+#[test]
+fn a_probes_path_and_headers_cannot_add_lines_to_its_request() {
+    let get =
+        from_value(json!({"port": 80, "path": "a b\r\nX: y", "httpHeaders": [{"name": "host", "value": "h\r\nX: y"}]}))
+            .unwrap();
+    let request = probe::http_request(&get, "10.42.0.2", 80);
+    assert!(
+        request.starts_with("GET /a%20b%0D%0AX:%20y HTTP/1.1\r\n") && request.ends_with("\r\nhost: h  X: y\r\n\r\n"),
+        "{request}"
+    );
+    assert!(!request.contains("Host:"));
+}
+
+#[test]
+fn a_record_reads_back_unless_it_is_torn_or_newer() {
+    let stored = state("Never", "i0 m+", Instant::now()).record;
+    let bytes = stored.encode();
+    assert_eq!(record::decode::<PodRecord>(&bytes).unwrap().histories, stored.histories);
+    assert!((0..bytes.len()).all(|length| record::decode::<PodRecord>(&bytes[..length]).is_err()));
+    assert!(record::decode::<PodRecord>(br#"{"version":2,"content":0}"#).is_err_and(|why| why.contains("version 2")));
+}

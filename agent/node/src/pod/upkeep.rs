@@ -1,0 +1,93 @@
+//! The worker's care of the disk: storing the pod's record, and removing what the pod no longer needs.
+
+use std::time::Duration;
+
+use coracle_client::{Object, transport::BoxError};
+use coracle_clock::Instant;
+use tokio::time::sleep;
+
+use super::{
+    sandbox,
+    state::Sandbox,
+    worker::{RETRY, Worker},
+};
+use crate::{
+    orphans,
+    record::{PodRecord, container_id},
+};
+
+/// How long a change that no promise rests on may wait, in the hope of sharing a write with one that cannot.
+const LAZY_SAVE: Duration = Duration::from_secs(1);
+
+impl Worker {
+    pub fn save_soon(&mut self) {
+        self.save_at.get_or_insert(Instant::now() + LAZY_SAVE);
+    }
+
+    pub async fn save(&mut self) -> std::io::Result<()> {
+        let record = &self.state.record;
+        let outcome = self.context.options.machine.save_record(record.pod.uid(), record.encode()).await;
+        self.save_at = outcome.is_err().then(|| Instant::now() + RETRY);
+        outcome
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.save_at.is_none()
+    }
+
+    /// Does what should precede a report. A failure does not hold the report back, or a full disk would keep pods
+    /// from being deleted.
+    pub async fn catch_up(&mut self) {
+        let (pod, is_due) =
+            (self.state.record.pod.clone(), |time: Option<Instant>| time.is_some_and(|time| time <= Instant::now()));
+        if is_due(self.save_at)
+            && let Err(error) = self.save().await
+        {
+            tracing::warn!("Pod {}: cannot store its state, and will try again: {error}", pod.key());
+        }
+        if is_due(self.release_at) {
+            self.state.sandbox = Sandbox::Absent;
+            let outcome = sandbox::release(self.options(), &pod).await;
+            self.release_at = outcome.err().map(|error| {
+                tracing::warn!("Pod {}: cannot release its sandbox, and will try again: {error}", pod.key());
+                Instant::now() + RETRY
+            });
+        }
+    }
+
+    /// What cannot be removed now stays in the list for the next time.
+    pub async fn collect_garbage(&mut self) {
+        while let Some(id) = self.garbage.last() {
+            if let Err(error) = self.runtime().remove(id).await {
+                return tracing::warn!("cannot remove container {id}: {error}");
+            }
+            self.garbage.pop();
+        }
+    }
+
+    pub async fn remove(&mut self) {
+        let mut failures = 0u32;
+        while let Err(error) = self.remove_once().await {
+            tracing::warn!(
+                "Pod {}: cannot remove what is left of it, and will try again: {error}",
+                self.state.record.pod.key()
+            );
+            failures = failures.saturating_add(1);
+            sleep(orphans::RETRY.after(failures)).await;
+        }
+    }
+
+    /// The record goes first: with it but without the containers, a restarted node would run the pod again.
+    async fn remove_once(&self) -> Result<(), BoxError> {
+        let PodRecord { pod, histories, .. } = &self.state.record;
+        self.options().machine.remove_record(pod.uid()).await?;
+        let runs = histories
+            .iter()
+            .flat_map(|(name, history)| history.previous.iter().chain([&history.current]).map(move |run| (name, run)));
+        let ids: Vec<_> = runs.map(|(name, run)| container_id(pod.uid(), name, run.attempt)).collect();
+        for id in ids.iter().chain(&self.garbage) {
+            self.runtime().remove(id).await?;
+        }
+        if self.release_at.is_some() { sandbox::release(self.options(), pod).await } else { Ok(()) }
+    }
+}
