@@ -1,1 +1,44 @@
-fn main() {}
+//! The `coracle` binary: flags, configuration and wiring. It decides nothing about the cluster.
+
+mod cli;
+mod config;
+mod credentials;
+mod data_dir;
+mod logging;
+mod manifests;
+mod node;
+mod process;
+mod server;
+
+use std::process::ExitCode;
+
+use cli::Command;
+
+/// Why coracle cannot go on: one line that names the object, the cause and the remedy.
+#[derive(Debug)]
+struct Fatal(String);
+
+impl<E: std::error::Error> From<E> for Fatal {
+    fn from(error: E) -> Self {
+        Self(error.to_string())
+    }
+}
+
+fn main() -> ExitCode {
+    coracle_runtime::run_helper_if_asked();
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Fatal(message)) => {
+            logging::write_line(&format!("coracle: {}", logging::printable(&message)));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<(), Fatal> {
+    let cli = config::parse()?;
+    logging::start(cli.log_level);
+    match cli.command {
+        Command::Server(options) => process::run_until_stopped(server::run(options)),
+    }
+}

@@ -1,0 +1,101 @@
+//! The commands and their flags. Each flag is also a variable and a key of the configuration file.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use coracle_model::names;
+use coracle_net::Subnet;
+
+/// A small edge cluster in one binary, with a Kubernetes API
+#[derive(Parser)]
+#[command(name = "coracle", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// A YAML file whose keys are the flags' names [default: /etc/coracle/config.yaml]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// How much to log
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LogLevel,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the control plane and a node
+    Server(ServerOptions),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Args)]
+pub struct ServerOptions {
+    #[command(flatten)]
+    pub node: NodeOptions,
+
+    /// The address of the HTTPS API
+    #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:6443")]
+    pub listen: SocketAddr,
+
+    /// A folder of manifests to apply at start [default: DATA/manifests]
+    #[arg(long, value_name = "FOLDER")]
+    pub manifests: Option<PathBuf>,
+
+    /// More DNS names or addresses for the API's certificate
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = host_name)]
+    pub tls_san: Vec<String>,
+
+    /// The pods' network. Each node gets a /24 of it
+    #[arg(long, value_name = "CIDR", default_value = "10.42.0.0/16", value_parser = pod_network)]
+    pub pod_cidr: Subnet,
+
+    /// The Services' network. The API's certificate names its first address
+    #[arg(long, value_name = "CIDR", default_value = "10.43.0.0/16")]
+    pub service_cidr: Subnet,
+}
+
+#[derive(Args)]
+pub struct NodeOptions {
+    /// Where state is kept [default: /var/lib/coracle; for other users than root, $XDG_STATE_HOME/coracle]
+    #[arg(long, value_name = "FOLDER")]
+    pub data_dir: Option<PathBuf>,
+
+    /// This node's name [default: the hostname]
+    #[arg(long, value_name = "NAME", value_parser = node_name)]
+    pub node_name: Option<String>,
+}
+
+/// A node's name is also the value of its hostname label.
+pub fn node_name(text: &str) -> Result<String, String> {
+    if names::dns_subdomain(text).is_empty() && names::label_value(text).is_empty() {
+        return Ok(text.to_owned());
+    }
+    Err("a node's name has at most 63 lower-case letters, digits, '-' and '.', and starts and ends with a letter or digit".into())
+}
+
+fn host_name(text: &str) -> Result<String, String> {
+    let name = text.trim().to_lowercase();
+    if name.parse::<std::net::IpAddr>().is_ok()
+        || names::dns_subdomain(name.strip_prefix("*.").unwrap_or(&name)).is_empty()
+    {
+        return Ok(name);
+    }
+    Err("give a DNS name or an IP address, without a scheme or a port".into())
+}
+
+fn pod_network(text: &str) -> Result<Subnet, String> {
+    match text.parse::<Subnet>() {
+        Ok(subnet) if subnet.prefix_length > 24 => {
+            Err("each node needs a /24, so give a /24 or a larger network".into())
+        }
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}

@@ -1,0 +1,77 @@
+//! The folder that holds coracle's state, and the lock that keeps a second coracle out of it.
+
+use std::{
+    env,
+    fs::{File, OpenOptions, TryLockError},
+    io,
+    os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use coracle_model::names::stable_hash;
+use nix::unistd::geteuid;
+
+use crate::Fatal;
+
+const SYSTEM: &str = "/var/lib/coracle";
+
+pub struct DataDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl DataDir {
+    /// Makes the folder if need be, and holds it until the process ends.
+    pub fn open(chosen: Option<PathBuf>) -> Result<Self, Fatal> {
+        let path = chosen.map_or_else(default_path, Ok)?;
+        let unusable = |error: io::Error| {
+            Fatal(format!(
+                "cannot write to the data folder {}: {error}; make it writable for this user, or choose another with --data-dir",
+                path.display()
+            ))
+        };
+        coracle_files::ensure_folder(&path).map_err(unusable)?;
+        nix::unistd::access(&path, nix::unistd::AccessFlags::W_OK).map_err(|errno| unusable(errno.into()))?;
+        let lock = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(path.join("lock"))
+            .map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.canonicalize().map_err(unusable)?, _lock: lock }),
+            Err(TryLockError::Error(error)) => Err(unusable(error)),
+            Err(TryLockError::WouldBlock) => Err(Fatal(format!(
+                "another coracle is using the data folder {}; stop it, or choose another with --data-dir",
+                path.display()
+            ))),
+        }
+    }
+
+    pub fn join(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    /// The folder for sockets and pinned namespaces. Only root has a place in `/run` that outlasts a login.
+    pub fn run_dir(&self) -> PathBuf {
+        if !geteuid().is_root() {
+            self.join("run")
+        } else if self.path == Path::new(SYSTEM) {
+            "/run/coracle".into()
+        } else {
+            format!("/run/coracle-{:016x}", stable_hash(&[self.path.as_os_str().as_bytes()])).into()
+        }
+    }
+}
+
+fn default_path() -> Result<PathBuf, Fatal> {
+    if geteuid().is_root() {
+        return Ok(SYSTEM.into());
+    }
+    let absolute = |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let state = absolute("XDG_STATE_HOME").or_else(|| Some(absolute("HOME")?.join(".local/state")));
+    Ok(state
+        .ok_or_else(|| Fatal("neither XDG_STATE_HOME nor HOME is set; name a data folder with --data-dir".into()))?
+        .join("coracle"))
+}

@@ -1,0 +1,118 @@
+//! The manifests folder, which is applied once at start. A wrong file is reported and stops nothing else.
+
+use std::{
+    fs::{self, File},
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use coracle_client::{Client, ObjectKey};
+use coracle_model::{Kind, kinds, wire};
+use serde_json::Value;
+
+use crate::Fatal;
+
+const MAX_FILE: u64 = 8 << 20;
+
+pub struct Manifest {
+    file: PathBuf,
+    kind: &'static Kind,
+    key: ObjectKey,
+    object: Value,
+}
+
+/// Reads the folder's YAML and JSON files, in the order of their names.
+pub fn read(folder: &Path) -> Result<Vec<Manifest>, Fatal> {
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(|error| {
+        Fatal(format!(
+            "cannot read the manifests folder {}: {error}; create it, or name another with --manifests",
+            folder.display()
+        ))
+    })?;
+    let mut files: Vec<_> = entries.iter().map(fs::DirEntry::path).filter(|path| is_manifest(path)).collect();
+    files.sort();
+    let read = |file: &PathBuf| {
+        read_file(file).inspect_err(|why| tracing::error!("{}: {why}; nothing in it is applied", file.display()))
+    };
+    let mut manifests: Vec<_> = files.iter().filter_map(|file| read(file).ok()).flatten().collect();
+    // What others refer to comes first: namespaces and classes, then service accounts.
+    manifests.sort_by_key(|manifest| (manifest.kind.namespaced, *manifest.kind != kinds::SERVICE_ACCOUNT));
+    Ok(manifests)
+}
+
+pub async fn apply(client: &Client, manifests: Vec<Manifest>) {
+    for Manifest { file, kind, key, object } in manifests {
+        let subject = format!("{}: {} {key}", file.display(), kind.name);
+        match client.apply(kind, key, object).await {
+            Ok(applied) => {
+                tracing::info!("{subject} {}", applied.outcome);
+                applied.warnings.iter().for_each(|warning| tracing::warn!("{subject}: {warning}"));
+            }
+            Err(error) => tracing::error!("{subject} is not applied: {error}"),
+        }
+    }
+}
+
+fn is_manifest(path: &Path) -> bool {
+    let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let known = path
+        .extension()
+        .is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
+    known && !hidden && path.is_file()
+}
+
+fn read_file(file: &Path) -> Result<Vec<Manifest>, String> {
+    let mut text = Vec::new();
+    File::open(file)
+        .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut text))
+        .map_err(|error| error.to_string())?;
+    if text.len() as u64 > MAX_FILE {
+        return Err(format!("it is larger than {} MiB, so split it", MAX_FILE >> 20));
+    }
+    let documents = wire::yaml_documents(&text).map_err(|error| error.to_string())?;
+    let objects = documents.into_iter().flat_map(|mut document| match document["kind"] == "List" {
+        true => serde_json::from_value(document["items"].take()).unwrap_or_else(|_| vec![document]),
+        false => vec![document],
+    });
+    objects
+        .zip(1..)
+        .map(|(object, number)| identify(file, object).map_err(|why| format!("object {number} {why}")))
+        .collect()
+}
+
+fn identify(file: &Path, object: Value) -> Result<Manifest, String> {
+    let text = |path: &str| object.pointer(path).and_then(Value::as_str).filter(|text| !text.is_empty());
+    let required =
+        |path: &str| text(path).ok_or_else(|| format!("needs a string as its {}", path[1..].replace('/', ".")));
+    let (api_version, kind) = (required("/apiVersion")?, required("/kind")?);
+    let kind = Kind::named(api_version, kind)
+        .ok_or_else(|| format!("is a {kind} of {api_version}, which coracle does not serve"))?;
+    let namespace = if kind.namespaced { text("/metadata/namespace").unwrap_or("default") } else { "" };
+    Ok(Manifest { file: file.to_owned(), kind, key: ObjectKey::new(namespace, required("/metadata/name")?), object })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn namespaces_come_first_and_a_wrong_file_costs_only_itself() {
+        let folder = tempfile::tempdir().unwrap();
+        let map = |name| format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\n");
+        for (name, text) in [
+            ("a.yaml", format!("{}---\n---\n{}", map("one"), map("two"))),
+            ("b.yml", format!("{}---\nkind: Nonsense\n", map("with-a-wrong-neighbour"))),
+            (
+                "c.json",
+                r#"{"kind":"List","items":[{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"shop"}}]}"#.into(),
+            ),
+            ("d.yaml", "just text".into()),
+            (".hidden.yaml", map("hidden")),
+            ("a.yaml~", map("backup")),
+        ] {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        let keys: Vec<_> = read(folder.path()).unwrap().iter().map(|manifest| manifest.key.to_string()).collect();
+        assert_eq!(keys, ["shop", "default/one", "default/two"]);
+    }
+}

@@ -1,0 +1,56 @@
+//! The long-running process: its threads, its allocator, its cryptography and its signals.
+
+use std::{sync::Arc, time::Duration};
+
+use rustls::crypto::CryptoProvider;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::Fatal;
+
+/// More threads would cost memory and gain nothing at this scale.
+const MAX_WORKERS: usize = 4;
+const MAX_BLOCKING_THREADS: usize = 32;
+
+/// Runs `work` until it ends, or SIGTERM or SIGINT comes. Stopping is safe at any point, as a crash is.
+pub fn run_until_stopped(work: impl Future<Output = Result<(), Fatal>>) -> Result<(), Fatal> {
+    tune_allocator();
+    let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
+        .thread_name("coracle")
+        .enable_all()
+        .build()
+        .map_err(|error| Fatal(format!("cannot start threads: {error}; raise the limits on tasks and open files")))?;
+    let outcome = runtime.block_on(async {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        tokio::select! {
+            outcome = work => return outcome,
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping; pods keep running, and the next start adopts them");
+        Ok(())
+    });
+    runtime.shutdown_timeout(Duration::from_secs(2));
+    outcome
+}
+
+/// The one TLS provider, which libraries also get as the process's default.
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and needs only a C compiler")]
+    let provider = rustls::crypto::ring::default_provider();
+    let _ = provider.clone().install_default();
+    Arc::new(provider)
+}
+
+/// glibc gives each thread an arena, and raises its thresholds after large frees. Both keep memory that we do not use.
+fn tune_allocator() {
+    #[cfg(target_env = "gnu")]
+    for (parameter, value) in
+        [(libc::M_ARENA_MAX, 1), (libc::M_MMAP_THRESHOLD, 512 << 10), (libc::M_TRIM_THRESHOLD, 512 << 10)]
+    {
+        // SAFETY: mallopt takes no pointer, and no other thread exists yet.
+        unsafe { libc::mallopt(parameter, value) };
+    }
+}

@@ -1,0 +1,79 @@
+//! `coracle server`: the store, the API, the controllers and a node, wired together in one process.
+
+use std::{io::ErrorKind, net::SocketAddr, sync::Arc};
+
+use coracle_client::{Client, Recorder, cache::Cache};
+use coracle_clock::{Clock, Random};
+use coracle_control::{Settings, driver::Context};
+use coracle_server::{
+    Api, User,
+    https::{self, Tls},
+};
+use coracle_store::Sqlite;
+use tokio::{net::TcpListener, task::JoinSet};
+
+use crate::{Fatal, cli::ServerOptions, credentials, data_dir::DataDir, manifests, node, process};
+
+/// Everything that can be wrong with the machine or the settings is found before anything is logged or started.
+pub async fn run(options: ServerOptions) -> Result<(), Fatal> {
+    let name = node::name(&options.node)?;
+    node::check_machine()?;
+    let data = DataDir::open(options.node.data_dir.clone())?;
+    let listener = listen(options.listen).await?;
+    let (clock, random) = (Clock::system(), Random::system());
+
+    let authority = credentials::ensure_authority(&data)?;
+    let serving = authority.issue_server(credentials::server_names(&options, &name), clock.now())?;
+    let tls = Tls::new(process::crypto_provider(), authority.credential(), &serving)?;
+    let api = Api::start(Arc::new(Sqlite::open(&data.join("state.db"))?), clock.clone(), random.clone()).await?;
+    let client = |component| Client::new(api.transport(User::system(component)));
+    let (recorder, delivery) = Recorder::new(clock.clone());
+
+    let labels = [("node-role.kubernetes.io/control-plane".to_owned(), "true".to_owned())].into();
+    let node = node::build(name.clone(), labels, &data, client("node"), recorder.clone())?;
+    api.connect_node(&name, node.endpoint());
+    let folder = options.manifests.unwrap_or_else(|| {
+        // If this fails, reading the folder says why.
+        let _ = coracle_files::ensure_folder(&data.join("manifests"));
+        data.join("manifests")
+    });
+    let manifests = manifests::read(&folder)?;
+    let address = listener.local_addr()?;
+    let kubeconfig = credentials::ensure_kubeconfig(&data, &authority, address, clock.now())?;
+    tracing::info!("coracle {} serves https://{address} and is the node {name}", env!("CARGO_PKG_VERSION"));
+    tracing::info!("to use kubectl: export KUBECONFIG={}", kubeconfig.display());
+
+    let context =
+        Context { client: client("control"), cache: Cache::new(coracle_control::sources()), clock, random, recorder };
+    let settings = Settings { pod_cidr: (options.pod_cidr.address, options.pod_cidr.prefix_length) };
+    let mut tasks = JoinSet::new();
+    tasks.spawn(https::serve(api.clone(), listener, tls));
+    tasks.spawn(delivery.run(client("events")));
+    tasks.spawn(coracle_control::run(context.clone(), settings));
+    let Context { cache, client: control_client, random, .. } = context.clone();
+    tasks.spawn(async move { cache.run(&control_client, &random).await });
+
+    let (manifests_client, mut node) = (client("manifests"), tokio::spawn(async move { node.run().await }));
+    let apply = async {
+        // Pods that came before the node would be reported as fitting nowhere.
+        context.cache.until(|view| view.objects(&coracle_model::kinds::NODE).next().is_some()).await;
+        manifests::apply(&manifests_client, manifests).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        outcome = &mut node => Ok(outcome??),
+        outcome = tasks.join_next() => Err(Fatal(format!("a core task ended ({outcome:?}); this is a bug in coracle, so please report it"))),
+        never = apply => never,
+    }
+}
+
+async fn listen(address: SocketAddr) -> Result<TcpListener, Fatal> {
+    TcpListener::bind(address).await.map_err(|error| {
+        let remedy = match error.kind() {
+            ErrorKind::AddrInUse => "stop the program that uses the port, or choose another with --listen",
+            ErrorKind::PermissionDenied => "run as root, or choose a port above 1023 with --listen",
+            _ => "give --listen an address of this machine, or 0.0.0.0",
+        };
+        Fatal(format!("cannot listen on {address}: {error}; {remedy}"))
+    })
+}

@@ -1,0 +1,7 @@
+//! The real binary, driven over HTTPS by a client that is not ours.
+
+mod containers;
+mod harness;
+mod host;
+mod packaging;
+mod start;
