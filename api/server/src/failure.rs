@@ -25,13 +25,11 @@ struct Details {
     name: String,
     #[serde(skip_serializing_if = "str::is_empty")]
     group: &'static str,
+    #[serde(skip_serializing_if = "str::is_empty")]
     kind: &'static str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     causes: Vec<Value>,
 }
-
-/// A hostile object can break one rule many thousand times.
-const MAX_CAUSES: usize = 256;
 
 impl Failure {
     pub(crate) fn new(code: StatusCode, message: impl Display) -> Self {
@@ -95,15 +93,18 @@ impl Failure {
         name: &str,
         errors: &[FieldError],
     ) -> Result<(), Self> {
-        let errors = &errors[..errors.len().min(MAX_CAUSES)];
-        let mut lines = Vec::new();
-        for line in errors.iter().map(FieldError::to_string) {
-            if !lines.contains(&line) {
-                lines.push(line);
-            }
-        }
+        if errors.is_empty() { Ok(()) } else { Err(Self::invalid(group, kind, name, errors)) }
+    }
+
+    /// A 422 for a well-formed patch whose result cannot be read. Kubernetes quotes that result, which may be a
+    /// Secret; here the value stays empty, so that the message is safe to log.
+    pub(crate) fn bad_patch_result(why: impl Display) -> Self {
+        Self::invalid("", "", "", &[FieldError::invalid("patch", &"".into(), why.to_string())])
+    }
+
+    fn invalid(group: &'static str, kind: &'static str, name: &str, errors: &[FieldError]) -> Self {
+        let lines: Vec<_> = errors.iter().map(FieldError::to_string).collect();
         let listed = match &lines[..] {
-            [] => return Ok(()),
             [only] => only.clone(),
             _ => format!("[{}]", lines.join(", ")),
         };
@@ -112,7 +113,7 @@ impl Failure {
             |error: &FieldError| json!({"reason": error.reason(), "message": error.message(), "field": error.path});
         let details = Details { name: name.to_owned(), group, kind, causes: errors.iter().map(cause).collect() };
         let message = format!("{kind}{dot}{group} {name:?} is invalid: {listed}");
-        Err(Self { details: Some(Box::new(details)), ..Self::new(StatusCode::UNPROCESSABLE_ENTITY, message) })
+        Self { details: Some(Box::new(details)), ..Self::new(StatusCode::UNPROCESSABLE_ENTITY, message) }
     }
 
     /// A 422 for a wrong parameter of a request.

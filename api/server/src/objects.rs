@@ -19,6 +19,8 @@ use crate::Failure;
 const OPENING: &[u8] = br#"{"metadata":{"#;
 /// What an etcd cluster takes by default, so that every backend holds the same objects.
 const MAX_OBJECT: usize = 3 << 19;
+/// Room beyond that for the marks of a deletion, without which the largest objects could never be deleted.
+const DELETION_MARKS: usize = 256;
 
 #[derive(Clone)]
 pub(crate) struct Objects(pub Arc<dyn Store>);
@@ -128,7 +130,8 @@ impl Stored {
     pub(crate) fn encode(kind: &'static Kind, object: &Value, revision: Revision) -> Result<Self, Failure> {
         let bytes = serde_json::to_vec(&MetadataFirst(object))
             .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-        if bytes.len() > MAX_OBJECT {
+        let room = if object["metadata"]["deletionTimestamp"].is_string() { DELETION_MARKS } else { 0 };
+        if bytes.len() > MAX_OBJECT + room {
             let message = format!("the {} takes {} bytes, and the limit is {MAX_OBJECT}", kind.name, bytes.len());
             return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
         }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use coracle_clock::{Instant, Random};
 
-use super::{Cache, Source, view::Objects};
+use super::{Cache, Source, replace, view::Objects};
 use crate::{
-    Client, Error, Reply,
+    Client, Error, Metadata, Object, Reply,
     retry::Backoff,
     watch::{EventType, Watch},
 };
@@ -72,8 +72,12 @@ async fn watch(
         let parsed =
             (event != EventType::Bookmark).then(|| (source.parse)(&json).inspect_err(|error| skip(source, error)));
         let Some(Ok(object)) = parsed else {
+            // An earlier state of an unreadable object may be cached, and must go when the object does.
+            let gone = (event == EventType::Deleted).then(|| serde_json::from_slice::<Metadata>(&json).ok()).flatten();
             *revision = Reply(json).revision().unwrap_or(*revision);
-            cache.edit(source.kind, *revision, |_, _| {});
+            cache.edit(source.kind, *revision, |view, changes| {
+                gone.inspect(|gone| replace(view, source.kind, gone.key(), None, changes));
+            });
             continue;
         };
         *revision = object.revision();

@@ -84,12 +84,25 @@ pub fn apply(ty: Type, how: PatchType, current: &Value, body: &[u8]) -> Result<D
     match (how, patch) {
         (PatchType::Json, Value::Array(operations)) => json::apply(&mut object, operations, &mut complaints)?,
         (PatchType::Json, other) => return Err(PatchError::not_a("[]handlers.jsonPatchOp", &other)),
-        (PatchType::Merge, patch @ Value::Object(_)) => json_patch::merge(&mut object, &patch),
+        (PatchType::Merge, patch @ Value::Object(_)) => merge(&mut object, patch),
         (PatchType::Strategic, Value::Object(patch)) => strategic::apply(ty, &mut object, patch)?,
         (PatchType::Strategic, Value::Null) => {}
         (_, other) => return Err(PatchError::not_a("map[string]interface {}", &other)),
     }
     Decoded { object, complaints }.normalized(ty).map_err(PatchError::BadResult)
+}
+
+/// RFC 7386: maps merge, a null removes its key, and anything else replaces. The parser bounds the depth.
+fn merge(target: &mut Value, patch: Value) {
+    let Value::Object(patch) = patch else { return *target = patch };
+    let mut fields = if let Value::Object(fields) = target.take() { fields } else { Object::new() };
+    for (key, value) in patch {
+        match value {
+            Value::Null => drop(fields.remove(&key)),
+            value => merge(fields.entry(key).or_insert(Value::Null), value),
+        }
+    }
+    *target = fields.into();
 }
 
 type Object = Map<String, Value>;

@@ -150,3 +150,16 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_merge_patch_merges_maps_removes_nulls_and_replaces_the_rest() {
+    for (mut target, patch, expected) in [
+        (json!({"a": {"b": 1, "c": 2}}), json!({"a": {"b": null, "d": 3}}), json!({"a": {"c": 2, "d": 3}})),
+        (json!({"a": [1, 2]}), json!({"a": [null]}), json!({"a": [null]})),
+        (json!({"a": [1]}), json!({"a": {"b": {"c": null}}}), json!({"a": {"b": {}}})),
+        (json!({"a": {"b": 1}}), json!({"a": "text", "z": null}), json!({"a": "text"})),
+    ] {
+        super::merge(&mut target, patch);
+        assert_eq!(target, expected);
+    }
+}

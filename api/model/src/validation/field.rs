@@ -12,7 +12,7 @@ use super::{
 use crate::tree::{NULL, Tree, same, string};
 
 /// Bounds the answer to an object that is wrong in a million places.
-const MAX_ERRORS: usize = 500;
+const MAX_ERRORS: usize = 256;
 
 /// The complaints about a string; none if it is valid.
 pub(crate) type Format = fn(&str) -> Vec<String>;

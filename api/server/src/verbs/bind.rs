@@ -1,6 +1,6 @@
 //! Assigning a pod to a node, which happens once.
 
-use coracle_model::FieldError;
+use coracle_model::{FieldError, Part};
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -17,6 +17,10 @@ pub(super) async fn serve(call: &Call<'_>, warnings: &mut Vec<String>) -> Outcom
         let current = Current::get(call.api, kind, key).await?;
         current.require(text(&binding["metadata"]["uid"]), text(&binding["metadata"]["resourceVersion"]))?;
         let pod = bound(&current.value, &binding, stamp(call.api.clock.now())).map_err(|why| current.conflict(why))?;
+        // The annotations that a binding brings would otherwise fail every later update of the pod.
+        let mut errors = kind.validate_update(&pod, &current.value, Part::Status);
+        errors.retain(|error| error.path.starts_with("metadata.annotations"));
+        Failure::check("", "Binding", &key.name, &errors)?;
         if current.commit(&pod, dry_run).await?.is_some() {
             let mut status = success(None);
             status["code"] = StatusCode::CREATED.as_u16().into();

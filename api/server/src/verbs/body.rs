@@ -19,6 +19,14 @@ pub(super) enum FieldValidation {
     Strict,
 }
 
+impl FieldValidation {
+    /// Why a body with these complaints is refused, if it is.
+    pub(super) fn refusal(self, complaints: &[String]) -> Option<String> {
+        let refused = matches!(self, Self::Strict) && !complaints.is_empty();
+        refused.then(|| format!("strict decoding error: {}", complaints.join(", ")))
+    }
+}
+
 impl Call<'_> {
     pub(super) fn content_type(&self) -> &str {
         self.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()
@@ -85,16 +93,11 @@ pub(super) fn check(
         }
         object[field] = expected.into();
     }
-    match validation {
-        FieldValidation::Strict if !complaints.is_empty() => {
-            return Err(unreadable(
-                api_version,
-                kind,
-                format_args!("strict decoding error: {}", complaints.join(", ")),
-            ));
-        }
-        FieldValidation::Warn => warnings.extend(complaints),
-        _ => {}
+    if let Some(why) = validation.refusal(&complaints) {
+        return Err(unreadable(api_version, kind, why));
+    }
+    if matches!(validation, FieldValidation::Warn) {
+        warnings.extend(complaints);
     }
     Ok(object)
 }

@@ -19,6 +19,8 @@ use crate::{
 };
 
 pub(super) const OPTIONS: &str = "ListOptions";
+/// A list with a limit ends early once it is this long, since its client holds a page in memory.
+const MAX_PAGE_BYTES: usize = 16 << 20;
 
 struct Listing {
     api: Api,
@@ -26,6 +28,8 @@ struct Listing {
     pages: Pages,
     writer: ListWriter,
     limit: usize,
+    /// The bytes that may yet be sent.
+    room: usize,
     finished: bool,
 }
 
@@ -41,8 +45,8 @@ pub(super) async fn serve(call: &Call<'_>, form: Form) -> Outcome {
     let (at, after) = starting_point(&call.parameters, version, limit.is_some())?;
     let pages = api.objects.pages(kind, filter.range.clone(), after, at);
     let writer = ListWriter::new(form, kind, api.clock.now());
-    let mut listing =
-        Listing { api: api.clone(), filter, pages, writer, limit: limit.unwrap_or(usize::MAX), finished: false };
+    let (limit, room) = limit.map_or((usize::MAX, usize::MAX), |limit| (limit, MAX_PAGE_BYTES));
+    let mut listing = Listing { api: api.clone(), filter, pages, writer, limit, room, finished: false };
 
     // The first page comes before the head, so that its failure gets a status code.
     let first = listing.next_chunk().await?;
@@ -74,7 +78,8 @@ impl Listing {
             }
         }
         let more = page.len() > 0 || self.pages.has_more();
-        self.finished = !more || self.writer.count == self.limit;
+        self.room = self.room.saturating_sub(self.writer.out.len());
+        self.finished = !more || self.writer.count == self.limit || self.room == 0;
         if self.finished {
             let revision = self.pages.revision();
             let mut metadata = json!({"resourceVersion": revision.to_string()});

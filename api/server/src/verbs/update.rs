@@ -2,7 +2,7 @@
 
 use coracle_model::{
     FieldError, Part,
-    patch::{self, PatchType},
+    patch::{self, PatchError, PatchType},
     support,
 };
 use http::StatusCode;
@@ -49,12 +49,14 @@ pub(super) async fn patch(call: &Call<'_>, part: Part, warnings: &mut Vec<String
         let version = Value::from(current.stored.revision.to_string());
         let mut base = current.value.clone();
         base["metadata"]["resourceVersion"] = version.clone();
-        let patched = patch::apply(schema, how, &base, &call.body).map_err(|error| {
-            Failure::new(StatusCode::from_u16(error.code()).unwrap_or(StatusCode::BAD_REQUEST), error)
+        let patched = patch::apply(schema, how, &base, &call.body).map_err(|error| match error {
+            PatchError::BadResult(why) => Failure::bad_patch_result(why),
+            _ => Failure::new(StatusCode::from_u16(error.code()).unwrap_or(StatusCode::BAD_REQUEST), error),
         })?;
-        // The body was a well-formed patch; it is its result that cannot be processed.
-        let unprocessable = |failure| Failure::new(StatusCode::UNPROCESSABLE_ENTITY, failure);
-        let mut object = body::accept(kind, patched, validation, warnings).map_err(unprocessable)?;
+        if let Some(why) = validation.refusal(&patched.complaints) {
+            return Err(Failure::bad_patch_result(why));
+        }
+        let mut object = body::accept(kind, patched, validation, warnings).map_err(Failure::bad_patch_result)?;
         body::check_name(key, &object)?;
         body::place(kind, &key.namespace, &mut object)?;
         if object["metadata"]["resourceVersion"].is_null() {

@@ -1,6 +1,7 @@
 //! The API as a client sees it, on the real store, without a socket.
 
 mod admission;
+mod client;
 mod harness;
 mod reads;
 mod writes;

@@ -135,3 +135,57 @@ async fn racing_patches_lose_no_update() {
     .await;
     assert_eq!(server.get(&item).await.json["data"].as_object().unwrap().len(), 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_patch_with_an_unreadable_result_is_invalid_in_the_field_patch() {
+    let server = Server::start().await;
+    server.ok("POST", MAPS, named("c")).await;
+    for (patch, ending) in [
+        (json!({"x": 1, "y": 2}), r#""": strict decoding error: unknown field "x", unknown field "y""#),
+        (json!({"data": 5}), "map[string]string"),
+        (json!({"kind": "Pod"}), "(ConfigMap)"),
+    ] {
+        let answer = server.send("PATCH", &format!("{MAPS}/c?fieldValidation=Strict"), patch).await;
+        assert_eq!((answer.refusal(), answer.fields()), ((422, "Invalid"), vec!["patch"]));
+        let message = answer.json["message"].as_str().unwrap();
+        assert!(message.starts_with(r#" "" is invalid: patch: Invalid value: "#), "{message}");
+        assert!(message.ends_with(ending), "{message}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn replacing_a_job_keeps_its_run_of_failures() {
+    let (server, jobs) = (Server::start().await, "/apis/batch/v1/namespaces/default/jobs");
+    let template = json!({"spec": pod("", json!({"restartPolicy": "Never"}))["spec"]});
+    let job = server.ok("POST", jobs, json!({"metadata": {"name": "j"}, "spec": {"template": template}})).await;
+    let run = json!({"coracle/failure-run": r#"{"job":"u","failures":2,"finishedAt":"2030-01-01T00:00:00Z"}"#});
+    server.ok("PATCH", &format!("{jobs}/j/status"), json!({"metadata": {"annotations": run}})).await;
+    let replacement = json!({"metadata": {"name": "j"}, "spec": job["spec"]});
+    assert_eq!(server.ok("PUT", &format!("{jobs}/j"), replacement).await["metadata"]["annotations"], run);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_of_the_largest_size_can_be_deleted() {
+    let (server, revisions) = (Server::start().await, "/apis/apps/v1/namespaces/default/controllerrevisions");
+    let create = async |size| {
+        let object = json!({"metadata": {"name": "r"}, "revision": 1, "data": {"a": "x".repeat(size)}});
+        server.send("POST", revisions, object).await
+    };
+    let refusal = create(3 << 19).await;
+    let taken: usize = refusal.text.split(' ').find_map(|word| word.parse().ok()).unwrap();
+    assert_eq!((refusal.code, create((3 << 20) - taken).await.code), (413, 201));
+    for policy in ["Foreground", "Background"] {
+        server.ok("DELETE", &format!("{revisions}/r?propagationPolicy={policy}"), Value::Null).await;
+    }
+    assert_eq!(names(&server.get(revisions).await.json), "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_binding_cannot_give_a_pod_a_malformed_annotation() {
+    let server = Server::start().await;
+    let before = server.ok("POST", PODS, pod("p", json!({}))).await;
+    let binding = json!({"metadata": {"name": "p", "annotations": {"not a key": ""}}, "target": {"name": "n"}});
+    let answer = server.send("POST", &format!("{PODS}/p/binding"), binding).await;
+    assert_eq!((answer.code, answer.fields()), (422, vec!["metadata.annotations"]));
+    assert_eq!(server.get(&format!("{PODS}/p")).await.json, before);
+}

@@ -13,6 +13,7 @@ use super::{
     workload,
 };
 use crate::{
+    annotations::FailureRun,
     names,
     table::{Column, age_cell, name_cell, since},
     tree::{Tree, same},
@@ -99,8 +100,14 @@ impl Rules for Job {
         }
     }
 
-    fn prepare_update(&self, new: &mut Value, _: &Value, _: Part) {
+    fn prepare_update(&self, new: &mut Value, old: &Value, _: Part) {
         inherit_labels(new);
+        // The run of failures is the controller's state, which a replacement from a manifest knows nothing of.
+        if let Some(run) = old.dig("metadata.annotations").get(FailureRun::KEY)
+            && new.dig("metadata.annotations").get(FailureRun::KEY).is_none()
+        {
+            new.put_entry("metadata.annotations", FailureRun::KEY, run.clone());
+        }
     }
 
     fn validate(&self, job: &Field) {

@@ -74,7 +74,7 @@ fn the_answer_to_a_huge_wrong_object_is_bounded() {
     let mut pod = stored("plain", "");
     pod.put("spec.containers", vec![json!({"name": "é".repeat(5000)}); 1000]);
     let errors = kind_of(&pod).validate_create(&pod);
-    assert_eq!(errors.len(), 500);
+    assert_eq!(errors.len(), 256);
     assert!(errors.iter().all(|error| error.message().len() < 3000));
 }
 
