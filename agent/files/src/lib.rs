@@ -1,11 +1,15 @@
 //! Files and folders that survive a power cut. All of it blocks, and is private to the user.
 
+mod removal;
+
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
 };
+
+pub use removal::remove_tree;
 
 /// The ending of a file that [`replace`] had not finished. Whoever lists a folder skips or removes those.
 pub const DRAFT_SUFFIX: &str = ".draft";

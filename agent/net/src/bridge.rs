@@ -1,6 +1,6 @@
 //! The [`Network`] of a real node: it orders the calls, and runs each on a thread that ends with it.
 
-use std::{collections::BTreeSet, net::Ipv4Addr, path::Path, sync::Arc, thread};
+use std::{net::Ipv4Addr, path::Path, sync::Arc, thread};
 
 use async_trait::async_trait;
 use tokio::sync::{Mutex, Semaphore, oneshot};
@@ -65,11 +65,6 @@ impl Network for Bridge {
             .await?;
         }
         Ok(())
-    }
-
-    async fn attached(&self) -> Result<Vec<String>, Error> {
-        let ids = self.ports().await?.into_iter().map(|port| port.link.alias).filter(|id| !id.is_empty());
-        Ok(ids.collect::<BTreeSet<_>>().into_iter().collect())
     }
 }
 

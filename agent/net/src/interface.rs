@@ -18,9 +18,6 @@ pub trait Network: Send + Sync + 'static {
 
     /// Removes the link of `id` and frees its address, if it has them.
     async fn detach(&self, id: &str) -> Result<(), Error>;
-
-    /// The ids that have a link. It changes nothing on the machine, and needs no privilege.
-    async fn attached(&self) -> Result<Vec<String>, Error>;
 }
 
 /// An IPv4 network, such as `10.42.0.0/24`.

@@ -39,10 +39,9 @@ async fn sweep(
             }
         }
     }
-    for uid in orphans(options.network.attached().await?) {
-        options.network.detach(&uid).await?;
-    }
+    // Links are found through sandboxes, which outlive them. The machine's other links may be another coracle's.
     for uid in orphans(options.oci.sandboxes().await?) {
+        options.network.detach(&uid).await?;
         options.oci.remove_sandbox(&uid).await?;
     }
     for uid in orphans(options.machine.pod_folders().await?) {

@@ -90,13 +90,11 @@ pub fn create_private_file(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
-pub fn write_json(path: &Path, value: &impl Serialize) -> Result<File, Error> {
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
     let text = serde_json::to_vec(value).cannot_at("encode", path)?;
-    let mut file = create_private_file(path).cannot_at("create", path)?;
-    file.write_all(&text).cannot_at("write", path)?;
-    Ok(file)
+    create_private_file(path).cannot_at("create", path)?.write_all(&text).cannot_at("write", path)
 }
 
 pub fn remove_tree(path: &Path) -> Result<(), Error> {
-    if_present(fs::remove_dir_all(path)).map(drop).cannot_at("delete", path)
+    coracle_files::remove_tree(path).cannot_at("delete", path)
 }

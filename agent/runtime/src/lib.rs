@@ -9,7 +9,6 @@ pub mod image;
 mod interface;
 mod kernel;
 mod layout;
-mod locks;
 mod log;
 mod monitor;
 mod oci;
@@ -17,6 +16,7 @@ mod plan;
 mod processes;
 mod record;
 mod supervisor;
+mod turns;
 mod user;
 
 pub use interface::*;

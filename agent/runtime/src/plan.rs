@@ -79,7 +79,7 @@ impl Plan {
     }
 
     pub fn write(&self, layout: &Layout) -> Result<(), Error> {
-        write_json(&layout.bundle().join(FILE), self).map(drop)
+        write_json(&layout.bundle().join(FILE), self)
     }
 
     pub fn read(layout: &Layout) -> Result<Self, Error> {

@@ -9,11 +9,9 @@
 //! form is written before the program runs and is not synced: after a power cut it may be torn, and then reads as
 //! absent. The second replaces it atomically, and is synced before anybody hears of the exit.
 
-use std::{
-    fs::{self, File},
-    path::Path,
-};
+use std::{fs, path::Path};
 
+use coracle_files::sync_parent;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +61,7 @@ impl From<&Container> for Record {
 }
 
 pub fn write_start(layout: &Layout, container: &Container) -> Result<(), Error> {
-    write_json(&layout.data.join(FILE), &Record::from(container)).map(drop)
+    write_json(&layout.data.join(FILE), &Record::from(container))
 }
 
 /// If the disk refuses, the exit is kept in the run folder, and `read` moves it to the disk when it can.
@@ -91,7 +89,7 @@ pub fn read(layout: &Layout) -> Result<Option<Container>, Error> {
     }
     // The monitor deletes the bundle after its syncs. Until then, its rename may be visible and yet not durable.
     if stored.as_ref().is_some_and(|container| container.exit.is_some()) && layout.bundle().exists() {
-        let _ = sync_folder(&layout.data);
+        let _ = sync_parent(&layout.data.join(FILE)).and_then(|()| sync_parent(&layout.data));
     }
     Ok(stored)
 }
@@ -114,18 +112,10 @@ fn read_in(folder: &Path, id: &str) -> Result<Option<Container>, Error> {
 }
 
 fn replace(folder: &Path, container: &Container) -> Result<(), Error> {
-    let draft = folder.join("record.new");
-    write_json(&draft, &Record::from(container))?.sync_all().cannot_at("sync", &draft)?;
-    fs::rename(&draft, folder.join(FILE)).cannot_at("rename", &draft)?;
-    sync_folder(folder)
-}
-
-/// Its parent too, as a container's folder is not synced when it is made.
-fn sync_folder(folder: &Path) -> Result<(), Error> {
-    for folder in folder.ancestors().take(2) {
-        File::open(folder).and_then(|folder| folder.sync_all()).cannot_at("sync", folder)?;
-    }
-    Ok(())
+    let path = folder.join(FILE);
+    let text = serde_json::to_vec(&Record::from(container)).cannot_at("encode", &path)?;
+    // A container's folder is not synced when it is made.
+    coracle_files::replace(&path, &text).and_then(|()| sync_parent(folder)).cannot_at("write", &path)
 }
 
 #[cfg(test)]

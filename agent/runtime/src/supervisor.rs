@@ -13,16 +13,16 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use coracle_files::ensure_folder;
 use futures_util::stream::BoxStream;
 use jiff::Timestamp;
-use tokio::{io::AsyncReadExt, net::UnixStream};
+use tokio::{io::AsyncReadExt, net::UnixStream, sync::OwnedMutexGuard};
 
 use crate::{
     Container, ContainerSpec, Error, Exit, ExitCause, LogOptions, Output, Runtime, Sandbox, SandboxSpec, Stop,
     context::{Context, blocking},
     host,
     layout::{Layout, check_id, ids_in, is_id, make_private_folder, remove_tree},
-    locks::{Guard, Locks},
     log,
     monitor::{
         Report,
@@ -33,6 +33,7 @@ use crate::{
     oci::{self, sandbox},
     plan::check_argv,
     record,
+    turns::Turns,
 };
 
 const LOST_CODE: i32 = 255;
@@ -42,7 +43,7 @@ const LOST_CODE: i32 = 255;
 pub struct Folders {
     /// Survives boots.
     pub data: PathBuf,
-    /// Best on a tmpfs, as it holds the environments of running containers.
+    /// Best on a tmpfs, as it holds the environments of running containers. It may survive a boot.
     pub run: PathBuf,
 }
 
@@ -56,7 +57,7 @@ impl Runtimes {
     /// Works for any user, and starts no process. The binary must have called [`crate::run_helper_if_asked`].
     pub fn open(folders: Folders) -> Result<Self, Error> {
         let resolve = |folder: &Path| {
-            make_private_folder(folder)?;
+            ensure_folder(folder).cannot_at("create", folder)?;
             folder.canonicalize().cannot_at("resolve", folder)
         };
         let (data, run, spawner) = (resolve(&folders.data)?, resolve(&folders.run)?, Arc::<Spawner>::default());
@@ -69,7 +70,7 @@ impl Runtimes {
         };
         let runtime = |name: &str, kind| -> Arc<dyn Runtime> {
             let (data, run, spawner) = (data.join(name), run.join(name), spawner.clone());
-            Arc::new(Supervisor { kind, data, run, spawner, containers: Locks::default(), sandboxes: Locks::default() })
+            Arc::new(Supervisor { kind, data, run, spawner, containers: Turns::default(), sandboxes: Turns::default() })
         };
         Ok(Self { oci: runtime("oci", oci), host: runtime("host", Kind::Host) })
     }
@@ -91,15 +92,15 @@ struct Supervisor {
     data: PathBuf,
     run: PathBuf,
     spawner: Arc<Spawner>,
-    containers: Locks,
-    sandboxes: Locks,
+    containers: Turns<()>,
+    sandboxes: Turns<()>,
 }
 
 /// The sole right to change a container's files. Blocking work holds a copy, so a cancelled call keeps it until done.
 #[derive(Clone)]
 struct Held {
     layout: Layout,
-    _guard: Arc<Guard>,
+    _guard: Arc<OwnedMutexGuard<()>>,
 }
 
 impl Supervisor {
@@ -111,7 +112,7 @@ impl Supervisor {
     }
 
     async fn hold(&self, id: &str) -> Result<Held, Error> {
-        Ok(Held { layout: self.layout(id)?, _guard: Arc::new(self.containers.lock(id).await) })
+        Ok(Held { layout: self.layout(id)?, _guard: Arc::new(self.containers.wait(id).await) })
     }
 
     async fn find(&self, id: &str) -> Result<Container, Error> {
@@ -163,6 +164,7 @@ impl Held {
                 Kind::OciWithoutRoot => return Err(needs_root()),
             };
             make_private_folder(&layout.bundle())?;
+            layout.data.parent().map_or(Ok(()), ensure_folder).cannot_at("create", &layout.data)?;
             make_private_folder(&layout.data)?;
             plan.write(layout)?;
             spawner.spawn_monitor(layout, client::listen(layout)?)
@@ -209,7 +211,10 @@ fn settle(layout: &Layout) -> Result<Option<Container>, Error> {
         }
         let finished_at = Timestamp::now().max(container.started_at);
         container.exit = Some(Exit { code: LOST_CODE, finished_at, cause: ExitCause::Lost });
-        record::write_exit(layout, &container)?;
+        // The next look comes to the same conclusion, so a disk that takes nothing need not keep the node down.
+        if let Err(error) = record::write_exit(layout, &container) {
+            tracing::warn!("container {} lost its monitor: {error}", layout.id);
+        }
     }
     Ok(Some(container))
 }
@@ -232,7 +237,7 @@ impl Runtime for Supervisor {
             Kind::Oci { sandboxes } => sandboxes.clone(),
         };
         check_id(&spec.id)?;
-        let (spec, guard) = (spec.clone(), self.sandboxes.lock(&spec.id).await);
+        let (spec, guard) = (spec.clone(), self.sandboxes.wait(&spec.id).await);
         blocking(move || {
             let _guard = guard;
             sandbox::ensure(&sandboxes, &spec)
@@ -242,7 +247,7 @@ impl Runtime for Supervisor {
 
     async fn remove_sandbox(&self, id: &str) -> Result<(), Error> {
         let (Kind::Oci { sandboxes }, true) = (self.kind.clone(), is_id(id)) else { return Ok(()) };
-        let (id, guard) = (id.to_owned(), self.sandboxes.lock(id).await);
+        let (id, guard) = (id.to_owned(), self.sandboxes.wait(id).await);
         blocking(move || {
             let _guard = guard;
             sandbox::remove(&sandboxes, &id)

@@ -36,8 +36,8 @@ impl Accounts {
         let chosen = security.user.map(|uid| uid.to_string());
         let named = chosen.as_deref().unwrap_or(default);
         let (user, group) = named.split_once(':').unwrap_or((named, ""));
-        let number = if user.is_empty() { Some(0) } else { user.parse::<u32>().ok() };
-        check_non_root(security, user, number)?;
+        let number = user_number(user);
+        security.check_non_root(default)?;
 
         let account = rows(&self.passwd).find(|row| number.map_or(row.name == user, |uid| row.id == uid));
         let uid = number.or(account.as_ref().map(|row| row.id)).ok_or_else(|| unknown("user", user, "passwd"))?;
@@ -66,18 +66,26 @@ impl Accounts {
     }
 }
 
-/// The messages are those of Kubernetes, which also refuses a name that it cannot check.
-fn check_non_root(security: &Security, user: &str, number: Option<u32>) -> Result<(), Error> {
-    Err(Error::Config(match number {
-        _ if !security.non_root => return Ok(()),
-        Some(0) if security.user.is_some() => "container's runAsUser breaks non-root policy".to_owned(),
-        Some(0) => "container has runAsNonRoot and image will run as root".to_owned(),
-        Some(_) => return Ok(()),
-        None => format!(
-            "container has runAsNonRoot and image has non-numeric user ({}), cannot verify user is non-root",
-            user.escape_debug()
-        ),
-    }))
+fn user_number(user: &str) -> Option<u32> {
+    if user.is_empty() { Some(0) } else { user.parse().ok() }
+}
+
+impl Security {
+    /// Applies `non_root` to an image with this user. The messages are those of Kubernetes, which also refuses a name
+    /// that it cannot check.
+    pub fn check_non_root(&self, image_user: &str) -> Result<(), Error> {
+        let user = image_user.split(':').next().unwrap_or_default();
+        Err(Error::Config(match self.user.or(user_number(user)) {
+            _ if !self.non_root => return Ok(()),
+            Some(0) if self.user.is_some() => "container's runAsUser breaks non-root policy".to_owned(),
+            Some(0) => "container has runAsNonRoot and image will run as root".to_owned(),
+            Some(_) => return Ok(()),
+            None => format!(
+                "container has runAsNonRoot and image has non-numeric user ({}), cannot verify user is non-root",
+                user.escape_debug()
+            ),
+        }))
+    }
 }
 
 fn unknown(kind: &str, name: &str, file: &str) -> Error {

@@ -12,3 +12,4 @@ pub use image::{TestImage, architecture, digest};
 pub use isolation::isolate;
 pub use layer::{Compression, Entry, Layer};
 pub use registry::{Registry, Reply};
+pub use shell::libraries_of;

@@ -20,15 +20,19 @@ static LAYER: LazyLock<Layer> = LazyLock::new(|| {
         let candidates = [format!("/bin/{name}"), format!("/usr/bin/{name}")];
         let path = candidates.iter().find(|path| Path::new(path).exists()).expect(name);
         entries.push(copy(path, &format!("bin/{name}")));
-        // For a static program ldd fails, and lists nothing.
-        let listing = Command::new("ldd").arg(path).env_remove("LD_LIBRARY_PATH").output().expect("ldd").stdout;
-        let listing = String::from_utf8_lossy(&listing);
-        libraries.extend(listing.split_whitespace().filter(|word| word.starts_with('/')).map(String::from));
+        libraries.extend(libraries_of(path.as_ref()));
     }
     entries.extend(libraries.iter().map(|path| copy(path, &path[1..])));
     // Compressing megabytes takes seconds in an unoptimised build.
     Layer::with_compression(&entries, Compression::None)
 });
+
+/// The absolute paths of the loader and the libraries that a program needs. A static one has none.
+pub fn libraries_of(program: &Path) -> Vec<String> {
+    let listing = Command::new("ldd").arg(program).env_remove("LD_LIBRARY_PATH").output().expect("ldd");
+    let text = if listing.status.success() { String::from_utf8_lossy(&listing.stdout) } else { "".into() };
+    text.split_whitespace().filter(|word| word.starts_with('/')).map(String::from).collect()
+}
 
 impl TestImage {
     /// Runs `sh`, and has `cat echo env false grep head id ls mkdir rm sleep touch true uname` in `/bin`,

@@ -1,6 +1,7 @@
 //! Each test moves its thread into a new network namespace, which stands for the node.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::Write,
     net::{IpAddr, TcpListener, TcpStream, UdpSocket},
@@ -23,6 +24,14 @@ fn node() -> Option<Bridge> {
         return None;
     }
     Some(Bridge::new())
+}
+
+impl Bridge {
+    /// The ids that have a link, in order.
+    async fn attached(&self) -> Result<Vec<String>, Error> {
+        let ids: BTreeSet<_> = self.ports().await?.into_iter().map(|port| port.link.alias).collect();
+        Ok(ids.into_iter().collect())
+    }
 }
 
 fn subnet() -> Subnet {

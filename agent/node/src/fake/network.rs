@@ -36,8 +36,4 @@ impl Network for FakeNetwork {
         self.0.lock().remove(id);
         Ok(())
     }
-
-    async fn attached(&self) -> Result<Vec<String>, Error> {
-        Ok(self.0.lock().keys().cloned().collect())
-    }
 }

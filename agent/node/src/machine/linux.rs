@@ -2,14 +2,15 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, DirBuilder, File, OpenOptions, Permissions},
-    io::{self, Write},
+    fs::{self, DirBuilder, Permissions},
+    io,
     net::IpAddr,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use async_trait::async_trait;
+use coracle_files::{DRAFT_SUFFIX, ensure_folder};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
@@ -17,7 +18,6 @@ use tokio::{
 
 use super::{EmptyDir, Facts, HostFile, HostPathType, Machine, facts, volumes};
 
-const UNFINISHED: &str = ".new";
 const MAX_LINE: u64 = 1024;
 
 pub struct LinuxMachine {
@@ -42,7 +42,7 @@ impl LinuxMachine {
 #[async_trait]
 impl Machine for LinuxMachine {
     async fn facts(&self) -> io::Result<Facts> {
-        at(self.data.clone(), |data| ensure_durable_folder(data).and_then(|()| facts::read(data))).await
+        at(self.data.clone(), |data| ensure_folder(data).and_then(|()| facts::read(data))).await
     }
 
     fn address(&self) -> IpAddr {
@@ -55,11 +55,11 @@ impl Machine for LinuxMachine {
 
     async fn records(&self) -> io::Result<BTreeMap<String, Vec<u8>>> {
         at(self.records_folder(), |folder| {
-            ensure_durable_folder(folder)?;
+            ensure_folder(folder)?;
             let mut records = BTreeMap::new();
             for name in names_in(folder)? {
                 let path = folder.join(&name);
-                if name.ends_with(UNFINISHED) {
+                if name.ends_with(DRAFT_SUFFIX) {
                     // If it cannot go now, the next save overwrites it.
                     let _ = fs::remove_file(path);
                 } else {
@@ -74,17 +74,8 @@ impl Machine for LinuxMachine {
     async fn save_record(&self, name: &str, bytes: Vec<u8>) -> io::Result<()> {
         let folder = self.records_folder();
         at(folder.join(name), move |path| {
-            ensure_durable_folder(&folder)?;
-            let unfinished = path.with_added_extension(&UNFINISHED[1..]);
-            let write = || {
-                let mut file =
-                    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
-                file.write_all(&bytes)?;
-                file.sync_data()?;
-                fs::rename(&unfinished, path)
-            };
-            write().inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
-            File::open(folder)?.sync_all()
+            ensure_folder(&folder)?;
+            coracle_files::replace(path, &bytes)
         })
         .await
     }
@@ -153,13 +144,6 @@ pub(super) fn private_folders() -> DirBuilder {
     let mut builder = DirBuilder::new();
     builder.recursive(true).mode(0o700);
     builder
-}
-
-fn ensure_durable_folder(path: &Path) -> io::Result<()> {
-    let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
-    ensure_durable_folder(parent)?;
-    private_folders().create(path)?;
-    File::open(parent)?.sync_all()
 }
 
 /// Sorted, and empty if the folder is missing.

@@ -63,7 +63,7 @@ async fn records_are_private_and_an_unfinished_save_is_discarded() {
     for _ in 0..2 {
         machine.remove_record("b").await.unwrap();
     }
-    fs::write(records.join("a.new"), "torn").unwrap();
+    fs::write(records.join("a.draft"), "torn").unwrap();
     assert_eq!(machine.records().await.unwrap(), [("a".into(), b"new".into())].into());
     assert_eq!((mode(records.join("a")), mode(&records), fs::read_dir(&records).unwrap().count()), (0o600, 0o700, 1));
 }

@@ -74,7 +74,7 @@ pub(super) fn remove_pod_folder(folder: &Path) -> io::Result<()> {
             umount2(point, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW)?;
         }
     }
-    fs::remove_dir_all(folder)
+    coracle_files::remove_tree(&folder)
 }
 
 /// Undoes the kernel's escapes, such as `\040` for a space.

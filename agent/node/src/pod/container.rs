@@ -65,10 +65,9 @@ pub fn specify(
     }
 
     let security = security(pod, container);
-    let names_user = image.is_some()
-        && config.user.split(':').next().and_then(|user| user.parse::<u32>().ok()).is_none_or(|id| id == 0);
-    if security.non_root && security.user.map_or(names_user, |user| user == 0) {
-        return Err("the container has runAsNonRoot, but its user is root or known only by name; set runAsUser".into());
+    // The runtime would refuse too, but only after the intent to start had been stored.
+    if image.is_some() {
+        security.check_non_root(&config.user).map_err(|error| error.to_string())?;
     }
     Ok(ContainerSpec {
         id: String::new(),

@@ -206,7 +206,10 @@ fn variables_that_double_each_other_are_refused() {
 #[test]
 fn the_containers_security_context_overrides_the_pods() {
     let shared = json!({"runAsNonRoot": true, "runAsGroup": 3, "fsGroup": 4, "supplementalGroups": [5]});
-    assert!(specified(json!({}), shared.clone()).unwrap_err().contains("runAsNonRoot"));
+    assert_eq!(
+        specified(json!({}), shared.clone()).unwrap_err(),
+        "container has runAsNonRoot and image has non-numeric user (app), cannot verify user is non-root"
+    );
     let own = json!({"runAsUser": 1, "runAsGroup": 2, "allowPrivilegeEscalation": false, "capabilities": {"add": ["cap_net_admin"]}});
     let security = specified(json!({"securityContext": own}), shared).unwrap().security;
     assert_eq!((security.user, security.group, security.supplementary_groups), (Some(1), Some(2), vec![4, 5]));

@@ -66,6 +66,11 @@ impl Worker {
     }
 
     pub async fn remove(&mut self) {
+        // A power cut can undo the record's removal, so what it brings back must say that the pod is over.
+        // On a full disk the removal goes ahead all the same.
+        if !self.is_saved() {
+            let _ = self.save().await;
+        }
         let mut failures = 0u32;
         while let Err(error) = self.remove_once().await {
             tracing::warn!(

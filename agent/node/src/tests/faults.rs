@@ -149,3 +149,31 @@ async fn a_step_of_the_clock_changes_no_delay() {
     pass(40.0).await;
     assert_eq!(gaps(bench.starts(&uid)), [0, 10, 20, 40]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_power_cut_does_not_bring_back_a_pod_that_was_deleted_by_force() {
+    let mut bench = Bench::new().await;
+    let uid = bench.create("p", one("run", "Always")).await;
+    bench.delete("p", Some(0)).await;
+    assert_eq!(bench.host.traces(), [""; 0]);
+    bench.crash().await;
+    bench.host.cut_power(false);
+    bench.set_link(false);
+    bench.start().await;
+    pass(60.0).await;
+    assert_eq!(bench.starts(&uid).len(), 1);
+    bench.set_link(true);
+    pass(10.0).await;
+    assert_eq!(bench.host.traces(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_links_of_another_coracle_on_the_machine_are_left_alone() {
+    use coracle_net::Network;
+    let mut bench = Bench::new().await;
+    bench.crash().await;
+    bench.host.network.ensure_attached("theirs", "/net".as_ref(), "10.42.0.0/24".parse().unwrap()).await.unwrap();
+    bench.start().await;
+    pass(10.0).await;
+    assert_eq!(bench.host.traces(), ["link theirs"]);
+}

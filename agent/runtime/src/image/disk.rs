@@ -2,16 +2,18 @@
 //!
 //! - `layers/HEX`: a layer, named by the digest of its tar stream.
 //! - `images/HEX`: an image's record, named by the digest of its reference.
-//! - `tmp/N`: work in progress. It is synced, then renamed to one of the above, so whatever is there is whole.
+//! - `tmp/N`: a layer in the making. It is synced, then renamed into `layers`, so whatever is there is whole.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
-    io::{self, BufReader, Read, Write},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    fs::{self, File, Permissions},
+    io::{self, BufReader, Read},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering},
 };
 
+use coracle_files::{DRAFT_SUFFIX, ensure_folder, remove_tree, sync_parent};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -49,6 +51,8 @@ struct RecordFile<R> {
 pub struct Disk {
     folder: PathBuf,
     next_scratch: AtomicU64,
+    /// Held while a record is replaced: pulls of two tags may end at the same digest.
+    writing: Mutex<()>,
 }
 
 impl Disk {
@@ -56,18 +60,24 @@ impl Disk {
     pub fn open(folder: &Path) -> Result<Self> {
         let folder = std::path::absolute(folder).map_err(Failure::file(folder))?;
         let prepare = || -> io::Result<()> {
-            fs::create_dir_all(&folder)?;
+            ensure_folder(&folder)?;
             // Layers hold setuid programs and devices, which the node's users must not reach.
             if fs::metadata(&folder)?.permissions().mode() & 0o7777 != 0o700 {
                 fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
             }
             for name in ["layers", "images", "tmp"] {
-                DirBuilder::new().recursive(true).mode(0o700).create(folder.join(name))?;
+                ensure_folder(&folder.join(name))?;
             }
-            fs::read_dir(folder.join("tmp"))?.try_for_each(|entry| remove(&entry?.path()))
+            for entry in fs::read_dir(folder.join("images"))? {
+                let path = entry?.path();
+                if path.to_string_lossy().ends_with(DRAFT_SUFFIX) {
+                    fs::remove_file(path)?;
+                }
+            }
+            fs::read_dir(folder.join("tmp"))?.try_for_each(|entry| remove_tree(&entry?.path()))
         };
         prepare().map_err(|cause| Failure(format!("{}: {cause}; make it a writable folder", folder.display())))?;
-        Ok(Self { folder, next_scratch: AtomicU64::new(0) })
+        Ok(Self { folder, next_scratch: AtomicU64::new(0), writing: Mutex::default() })
     }
 
     fn layer_path(&self, diff_id: &Digest) -> PathBuf {
@@ -145,16 +155,12 @@ impl Disk {
         if self.record(key)?.as_ref() == Some(record) {
             return Ok(());
         }
-        let (scratch, path) = (self.scratch(), self.record_path(key));
+        let (_writing, path) = (self.writing.lock(), self.record_path(key));
         let write = || {
             // The layers' names must be durable before anything refers to them.
-            File::open(self.folder.join("layers"))?.sync_all()?;
+            record.layers.first().map_or(Ok(()), |layer| sync_parent(&self.layer_path(layer)))?;
             let content = RecordFile { version: RECORD_VERSION, reference: key.to_owned(), image: record };
-            let mut file = File::create_new(&scratch.0)?;
-            file.write_all(&serde_json::to_vec(&content)?)?;
-            file.sync_all()?;
-            fs::rename(&scratch.0, &path)?;
-            File::open(self.folder.join("images"))?.sync_all()
+            coracle_files::replace(&path, &serde_json::to_vec(&content)?)
         };
         write().map_err(Failure::file(&path))
     }
@@ -175,17 +181,29 @@ struct Scratch(PathBuf);
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        if let Err(cause) = remove(&self.0) {
+        if let Err(cause) = remove_tree(&self.0) {
             tracing::warn!("cannot remove {} before the next start: {cause}", self.0.display());
         }
     }
 }
 
-fn remove(path: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
-        Ok(facts) if facts.is_dir() => fs::remove_dir_all(path),
-        Ok(_) => fs::remove_file(path),
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(cause) => Err(cause),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_record_can_be_written_by_many_at_once_and_drafts_go_at_the_next_start() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = &Disk::open(folder.path()).unwrap();
+        std::thread::scope(|scope| {
+            for size in 0..16 {
+                let record =
+                    Record { digest: Digest::sha256(b""), size, layers: Vec::new(), config: RunConfig::default() };
+                scope.spawn(move || disk.ensure_record("key", &record).unwrap());
+            }
+        });
+        fs::write(folder.path().join("images/torn.draft"), "").unwrap();
+        assert!(Disk::open(folder.path()).unwrap().record("key").unwrap().is_some());
+        assert_eq!(fs::read_dir(folder.path().join("images")).unwrap().count(), 1);
     }
 }

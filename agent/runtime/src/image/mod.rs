@@ -14,7 +14,6 @@ mod store;
 mod tests;
 mod tree;
 mod trust;
-mod turns;
 mod unpack;
 
 pub use interface::*;

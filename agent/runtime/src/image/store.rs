@@ -19,8 +19,8 @@ use super::{
     manifest::{Config, Descriptor, Machine, Manifest},
     reference::Reference,
     registry::Registry,
-    turns::Turns,
 };
+use crate::turns::Turns;
 
 /// Over all pulls together.
 const PARALLEL_LAYERS: usize = 3;

@@ -34,7 +34,7 @@ pub fn listen(layout: &Layout) -> Result<UnixListener, Error> {
 pub async fn request(layout: &Layout, request: u8) -> Result<Option<Connection>, Error> {
     use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, TimedOut, UnexpectedEof};
     let exchange = async {
-        // The run folder is in memory, so opening it does not block.
+        // Even if the run folder is on disk, the bound socket keeps it in the kernel's cache while the monitor lives.
         let folder = File::open(&layout.run)?;
         let mut socket = UnixStream::connect(short_path(&folder)).await?;
         socket.write_all(&[VERSION, request]).await?;

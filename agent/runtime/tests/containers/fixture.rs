@@ -37,6 +37,11 @@ impl Fixture {
         if !layer.exists() {
             fs::create_dir_all(layer.join("bin")).unwrap();
             fs::copy(env::var_os("PROBE").unwrap(), layer.join("bin/probe")).unwrap();
+            // Many systems have no static C library.
+            for library in coracle_testkit::libraries_of(&layer.join("bin/probe")) {
+                let copy = layer.join(&library[1..]);
+                fs::create_dir_all(copy.parent().unwrap()).and_then(|()| fs::copy(&library, &copy)).unwrap();
+            }
         }
         // Too long for a socket's path, and awkward in mount options.
         let base = folder.join("a, b:".repeat(30));

@@ -6,7 +6,7 @@ use coracle_runtime::{ContainerSpec, Error, ExitCause, SandboxSpec, check_kernel
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
 use crate::{
-    fixture::{Fixture, field},
+    fixture::{Fixture, eventually, field, sigkill},
     machine::{CGROUPS, mount_fresh},
 };
 
@@ -27,6 +27,36 @@ pub async fn a_full_disk_costs_only_output(f: Fixture) {
     f.runtime.containers().await.unwrap();
     fs::remove_dir_all(&f.folders.run).unwrap();
     assert_eq!(f.runtime.wait("c").await, Ok(exit));
+}
+
+pub async fn a_lost_container_is_listed_even_if_no_folder_takes_its_record(f: Fixture) {
+    let folders = [&f.folders.data, &f.folders.run];
+    folders.iter().for_each(|folder| mount_fresh("tmpfs", folder, ""));
+    f.start("c", "pause").await;
+    sigkill(f.processes("coracle-monitor")[0]);
+    eventually(|| f.processes("coracle-monitor").is_empty()).await;
+    for folder in folders {
+        mount(None::<&str>, folder, None::<&str>, MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY, None::<&str>).unwrap();
+    }
+    assert_eq!(f.runtime.containers().await.unwrap()[0].exit.as_ref().unwrap().cause, ExitCause::Lost);
+    assert_eq!(f.processes("probe"), [0; 0]);
+}
+
+pub async fn a_run_folder_that_survives_a_boot_is_cleared_of_environments(f: Fixture) {
+    f.start("c", "pause").await;
+    let (monitor, probe) = (f.processes("coracle-monitor")[0], f.processes("probe")[0]);
+    [monitor, probe].into_iter().for_each(sigkill);
+    eventually(|| f.processes("probe").is_empty()).await;
+    // What a start leaves that had not come as far as its record.
+    let (run, early) = (f.folders.run.join("host/c"), f.folders.run.join("host/early"));
+    fs::create_dir_all(early.join("bundle")).unwrap();
+    assert!(run.join("monitor.sock").exists() && run.join("bundle/plan.json").exists());
+
+    let found = f.runtime.containers().await.unwrap();
+    assert_eq!((found.len(), found[0].exit.as_ref().unwrap().cause), (1, ExitCause::Lost));
+    assert!(!run.join("bundle").exists() && !early.exists());
+    f.runtime.remove("c").await.unwrap();
+    f.assert_nothing_is_left().await;
 }
 
 pub async fn root_may_choose_the_user(f: Fixture) {

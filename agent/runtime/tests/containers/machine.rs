@@ -46,8 +46,8 @@ pub fn build_probe() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
     fs::write(folder.path().join("probe.c"), include_str!("probe.c")).unwrap();
-    let built = Command::new("cc").args(["-static", "-o", "probe", "probe.c"]).current_dir(&folder).status();
-    assert!(built.unwrap().success(), "the tests need a C compiler that can link statically");
+    let built = Command::new("cc").args(["-o", "probe", "probe.c"]).current_dir(&folder).status();
+    assert!(built.unwrap().success(), "the tests need a C compiler");
     folder
 }
 

@@ -45,7 +45,11 @@ fn tests() -> Vec<Test> {
     );
     add!([HostAsRoot, Container, ContainerOnV2], both: a_memory_limit_is_enforced_or_refused);
     add!([HostAsRoot], host: a_full_disk_costs_only_output, root_may_choose_the_user, missing_cgroups_are_named);
-    add!([HostAsUser], host: what_cannot_be_honoured_is_refused_by_name);
+    add!([HostAsRoot], host: a_lost_container_is_listed_even_if_no_folder_takes_its_record);
+    add!([HostAsUser], host:
+        what_cannot_be_honoured_is_refused_by_name,
+        a_run_folder_that_survives_a_boot_is_cleared_of_environments,
+    );
     add!([Container, ContainerOnV2], oci: the_machine_is_out_of_reach);
     add!([Container], oci:
         a_sandbox_is_shared_by_its_containers_alone,
