@@ -30,8 +30,6 @@ pub fn ensure_authority(data: &DataDir) -> Result<Authority, Fatal> {
         Ok(text) => Credential::from_pem(&text).and_then(Authority::new).map_err(|error| damaged(&error)),
         Err(error) if error.kind() == ErrorKind::NotFound => {
             let authority = Authority::generate()?;
-            // The new authority's sync makes this removal durable too.
-            let _ = fs::remove_file(data.join("pki/admin.pem"));
             write(&path, &authority.credential().to_pem())?;
             Ok(authority)
         }
@@ -47,7 +45,8 @@ pub fn ensure_kubeconfig(
     now: Timestamp,
 ) -> Result<PathBuf, Fatal> {
     let admin_path = data.join("pki/admin.pem");
-    let admin = match fs::read_to_string(&admin_path).ok().and_then(|text| Credential::from_pem(&text).ok()) {
+    let stored = fs::read_to_string(&admin_path).ok().and_then(|text| Credential::from_pem(&text).ok());
+    let admin = match stored.filter(|admin| authority.vouches_for(admin, now)) {
         Some(admin) => admin,
         None => {
             let admin = authority.issue_admin(now)?;
@@ -104,7 +103,7 @@ pub fn server_names(options: &ServerOptions, node_name: &str) -> Vec<String> {
     names
 }
 
-fn write(path: &Path, text: &str) -> Result<(), Fatal> {
+pub fn write(path: &Path, text: &str) -> Result<(), Fatal> {
     path.parent()
         .map_or(Ok(()), coracle_files::ensure_folder)
         .and_then(|()| coracle_files::replace(path, text.as_bytes()))

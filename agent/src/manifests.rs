@@ -74,10 +74,11 @@ fn read_file(file: &Path) -> Result<Vec<Manifest>, String> {
         true => serde_json::from_value(document["items"].take()).unwrap_or_else(|_| vec![document]),
         false => vec![document],
     });
-    objects
+    let skip = |number, why: &String| tracing::error!("{}: object {number} {why}; it is not applied", file.display());
+    Ok(objects
         .zip(1..)
-        .map(|(object, number)| identify(file, object).map_err(|why| format!("object {number} {why}")))
-        .collect()
+        .filter_map(|(object, number)| identify(file, object).inspect_err(|why| skip(number, why)).ok())
+        .collect())
 }
 
 fn identify(file: &Path, object: Value) -> Result<Manifest, String> {
@@ -96,23 +97,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn namespaces_come_first_and_a_wrong_file_costs_only_itself() {
+    fn namespaces_come_first_and_a_wrong_file_or_object_costs_only_itself() {
         let folder = tempfile::tempdir().unwrap();
         let map = |name| format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\n");
         for (name, text) in [
             ("a.yaml", format!("{}---\n---\n{}", map("one"), map("two"))),
-            ("b.yml", format!("{}---\nkind: Nonsense\n", map("with-a-wrong-neighbour"))),
+            ("b.yml", format!("{}---\nkind: Nonsense\n", map("three"))),
             (
                 "c.json",
                 r#"{"kind":"List","items":[{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"shop"}}]}"#.into(),
             ),
-            ("d.yaml", "just text".into()),
+            ("d.yaml", format!("{}---\n{{broken", map("in-a-broken-file"))),
             (".hidden.yaml", map("hidden")),
             ("a.yaml~", map("backup")),
         ] {
             fs::write(folder.path().join(name), text).unwrap();
         }
         let keys: Vec<_> = read(folder.path()).unwrap().iter().map(|manifest| manifest.key.to_string()).collect();
-        assert_eq!(keys, ["shop", "default/one", "default/two"]);
+        assert_eq!(keys, ["shop", "default/one", "default/two", "default/three"]);
     }
 }

@@ -1,6 +1,6 @@
 //! `coracle server`: the store, the API, the controllers and a node, wired together in one process.
 
-use std::{io::ErrorKind, net::SocketAddr, sync::Arc};
+use std::{io::ErrorKind, net::SocketAddr, path::Path, sync::Arc};
 
 use coracle_client::{Client, Recorder, cache::Cache};
 use coracle_clock::{Clock, Random};
@@ -12,14 +12,21 @@ use coracle_server::{
 use coracle_store::Sqlite;
 use tokio::{net::TcpListener, task::JoinSet};
 
-use crate::{Fatal, cli::ServerOptions, credentials, data_dir::DataDir, manifests, node, process};
+use crate::{
+    Fatal,
+    cli::{self, NodeOptions, ServerOptions},
+    credentials,
+    data_dir::DataDir,
+    manifests, node, process,
+};
 
 /// Everything that can be wrong with the machine or the settings is found before anything is logged or started.
 pub async fn run(options: ServerOptions) -> Result<(), Fatal> {
-    let name = node::name(&options.node)?;
+    check_networks(&options)?;
     node::check_machine()?;
     let data = DataDir::open(options.node.data_dir.clone())?;
     let listener = listen(options.listen).await?;
+    let name = ensure_name(&options.node, &data)?;
     let (clock, random) = (Clock::system(), Random::system());
 
     let authority = credentials::ensure_authority(&data)?;
@@ -32,12 +39,7 @@ pub async fn run(options: ServerOptions) -> Result<(), Fatal> {
     let labels = [("node-role.kubernetes.io/control-plane".to_owned(), "true".to_owned())].into();
     let node = node::build(name.clone(), labels, &data, client("node"), recorder.clone())?;
     api.connect_node(&name, node.endpoint());
-    let folder = options.manifests.unwrap_or_else(|| {
-        // If this fails, reading the folder says why.
-        let _ = coracle_files::ensure_folder(&data.join("manifests"));
-        data.join("manifests")
-    });
-    let manifests = manifests::read(&folder)?;
+    let manifests = read_manifests(options.manifests.as_deref(), &data)?;
     let address = listener.local_addr()?;
     let kubeconfig = credentials::ensure_kubeconfig(&data, &authority, address, clock.now())?;
     tracing::info!("coracle {} serves https://{address} and is the node {name}", env!("CARGO_PKG_VERSION"));
@@ -61,10 +63,50 @@ pub async fn run(options: ServerOptions) -> Result<(), Fatal> {
         std::future::pending().await
     };
     tokio::select! {
-        outcome = &mut node => Ok(outcome??),
-        outcome = tasks.join_next() => Err(Fatal(format!("a core task ended ({outcome:?}); this is a bug in coracle, so please report it"))),
-        never = apply => never,
+        outcome = &mut node => outcome??,
+        outcome = tasks.join_next() => outcome.transpose().map(drop)?,
+        () = apply => {}
     }
+    Err(Fatal("a task that must run for ever has ended; this is a bug in coracle, so please report it".into()))
+}
+
+/// The node keeps the name of its first start, whatever becomes of the hostname: its pods are bound to that name.
+fn ensure_name(options: &NodeOptions, data: &DataDir) -> Result<String, Fatal> {
+    let path = data.join("node-name");
+    let stored = std::fs::read_to_string(&path).ok().and_then(|text| cli::node_name(text.trim()).ok());
+    match (stored, &options.node_name) {
+        (Some(stored), Some(asked)) if stored != *asked => Err(Fatal(format!(
+            "this node is {stored:?}, not {asked:?}; leave out --node-name or, to rename it and lose its pods, \
+             delete {} and then the old Node",
+            path.display()
+        ))),
+        (Some(stored), _) => Ok(stored),
+        (None, _) => {
+            let name = node::name(options)?;
+            credentials::write(&path, &format!("{name}\n")).map(|()| name)
+        }
+    }
+}
+
+fn check_networks(ServerOptions { pod_cidr, service_cidr, .. }: &ServerOptions) -> Result<(), Fatal> {
+    let shared_bits = (pod_cidr.address.to_bits() ^ service_cidr.address.to_bits()).leading_zeros();
+    if shared_bits < pod_cidr.prefix_length.min(service_cidr.prefix_length).into() {
+        return Ok(());
+    }
+    Err(Fatal(format!("the networks {pod_cidr} and {service_cidr} overlap; change --pod-cidr or --service-cidr")))
+}
+
+fn read_manifests(chosen: Option<&Path>, data: &DataDir) -> Result<Vec<manifests::Manifest>, Fatal> {
+    let Some(folder) = chosen else {
+        // If this fails, reading the folder says why.
+        let _ = coracle_files::ensure_folder(&data.join("manifests"));
+        return manifests::read(&data.join("manifests"));
+    };
+    let found = manifests::read(folder)?;
+    if found.is_empty() {
+        tracing::warn!("{} has no manifests to apply; its subfolders are not read", folder.display());
+    }
+    Ok(found)
 }
 
 async fn listen(address: SocketAddr) -> Result<TcpListener, Fatal> {

@@ -8,11 +8,11 @@ mod garbage;
 pub mod job;
 mod namespace;
 mod node;
-mod workload;
 pub mod scheduler;
 mod service_account;
 #[cfg(test)]
 pub mod testing;
+mod workload;
 
 use std::{net::Ipv4Addr, sync::Arc};
 

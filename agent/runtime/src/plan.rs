@@ -17,6 +17,7 @@ use crate::{
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const FILE: &str = "plan.json";
+const SMALLEST_MEMORY_LIMIT: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -60,6 +61,11 @@ impl Plan {
             return Err(Error::Config(format!("the working directory {working_dir:?} must be an absolute path")));
         }
         check_argv(&spec.argv)?;
+        if let Some(bytes @ 1..SMALLEST_MEMORY_LIMIT) = spec.limits.memory_limit_bytes {
+            return Err(Error::Config(format!(
+                "no program can start within a memory limit of {bytes} bytes; give at least 1Mi (\"m\" means thousandths)"
+            )));
+        }
         let mut program = Program { argv: spec.argv.clone(), env: Vec::new(), working_dir: working_dir.to_owned() };
         for (name, value) in &spec.env {
             if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {

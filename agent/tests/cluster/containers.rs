@@ -100,7 +100,9 @@ async fn containers_their_output_and_their_exit_codes_outlive_a_killed_server() 
         late["volumes"] = json!([{"name": "orders", "hostPath": {"path": orders, "type": "DirectoryOrCreate"}}]);
         late["containers"][0]["volumeMounts"] = json!([{"name": "orders", "mountPath": "/orders"}]);
         create(server, "late", late).await;
-        create(server, "steady", spec(&image, "sleep 200")).await;
+        let mut steady = spec(&image, "echo up > /dev/termination-log && sleep 200");
+        steady["securityContext"] = json!({"runAsUser": 1000});
+        create(server, "steady", steady).await;
         let before = server.pod_in("steady", "Running").await;
         server.pod_in("late", "Running").await;
 

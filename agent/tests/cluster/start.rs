@@ -58,6 +58,8 @@ async fn a_start_that_cannot_work_ends_in_one_line_with_the_cause_and_the_remedy
             (&["--data-dir=/usr/coracle-test"], "cannot write to the data folder /usr/coracle-test", "--data-dir"),
             (&["--data-dir=second", &listen], "Address already in use", "--listen"),
             (&["--data-dir=second", "--manifests=absent"], "cannot read the manifests folder absent", "--manifests"),
+            (&["--data-dir=second", "--node-name=other"], "this node is \"till\", not \"other\"", "--node-name"),
+            (&["--pod-cidr=10.0.0.0/8"], "10.0.0.0/8 and 10.43.0.0/16 overlap", "--service-cidr"),
             (&["--config=absent.yaml"], "cannot read absent.yaml", "--config"),
         ] {
             let output = site.command().args(flags).output().unwrap();

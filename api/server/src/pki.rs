@@ -7,8 +7,9 @@ use std::time::Duration;
 use coracle_clock::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, date_time_ymd,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, date_time_ymd,
 };
+use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
@@ -73,7 +74,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn generate() -> Result<Self, Error> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = authority_parameters().self_signed(&key)?.pem();
         Self::new(Credential { certificate, key: key.serialize_pem() })
     }
@@ -85,6 +86,19 @@ impl Authority {
 
     pub fn credential(&self) -> &Credential {
         &self.credential
+    }
+
+    /// Whether this authority issued the certificate, and it has not expired.
+    pub fn vouches_for(&self, credential: &Credential, now: Timestamp) -> bool {
+        let check = || {
+            let (own, other) = (self.credential.certificate_der().ok()?, credential.certificate_der().ok()?);
+            let ((_, own), (_, other)) =
+                (X509Certificate::from_der(&own).ok()?, X509Certificate::from_der(&other).ok()?);
+            let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &own.public_key().subject_public_key.data);
+            key.verify(other.tbs_certificate.as_ref(), &other.signature_value.data).ok()?;
+            Some(now.as_second() < other.validity().not_after.timestamp())
+        };
+        check() == Some(true)
     }
 
     /// A serving certificate for these DNS names and IP addresses.
@@ -118,7 +132,7 @@ impl Authority {
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         parameters.extended_key_usages = vec![purpose];
         parameters.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Credential { certificate: parameters.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
     }
 }
@@ -131,6 +145,11 @@ fn authority_parameters() -> CertificateParams {
     parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
     (parameters.not_before, parameters.not_after) = (date_time_ymd(1970, 1, 1), date_time_ymd(2200, 1, 1));
     parameters
+}
+
+/// P-256, whose handshakes cost a small device a fraction of those of the larger curves.
+fn new_key() -> Result<KeyPair, Error> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn subject(name: &str, group: Option<&str>) -> DistinguishedName {
@@ -161,6 +180,15 @@ mod tests {
         let der = issued.certificate_der().unwrap();
         assert_eq!(user_of(&der), Some(User { name: "ada".into(), groups: vec!["fleet".into()] }));
         assert_eq!(X509Certificate::from_der(&der).unwrap().1.validity().not_after.to_datetime().year(), 2035);
+    }
+
+    #[test]
+    fn an_authority_vouches_only_for_its_own_living_certificates() {
+        let ([own, other], now) = ([(); 2].map(|()| Authority::generate().unwrap()), Timestamp::UNIX_EPOCH);
+        let admin = own.issue_admin(now).unwrap();
+        assert!(
+            own.vouches_for(&admin, now) && !other.vouches_for(&admin, now) && !own.vouches_for(&admin, Timestamp::MAX)
+        );
     }
 
     #[test]

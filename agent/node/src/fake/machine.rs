@@ -139,6 +139,10 @@ impl Machine for FakeMachine {
         self.in_pod_folder(uid, name)
     }
 
+    async fn ensure_writable_file(&self, uid: &str, name: &str) -> io::Result<PathBuf> {
+        self.in_pod_folder(uid, name)
+    }
+
     async fn ensure_empty_dir(&self, uid: &str, name: &str, _: EmptyDir) -> io::Result<PathBuf> {
         self.in_pod_folder(uid, name)
     }

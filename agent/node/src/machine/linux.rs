@@ -98,6 +98,16 @@ impl Machine for LinuxMachine {
         .await
     }
 
+    async fn ensure_writable_file(&self, uid: &str, name: &str) -> io::Result<PathBuf> {
+        let folder = self.pod_folder(uid);
+        at(folder.join(name), move |path| {
+            private_folders().create(folder)?;
+            fs::File::options().append(true).create(true).open(path)?.set_permissions(Permissions::from_mode(0o666))?;
+            Ok(path.to_owned())
+        })
+        .await
+    }
+
     async fn ensure_empty_dir(&self, uid: &str, name: &str, how: EmptyDir) -> io::Result<PathBuf> {
         let path = self.pod_folder(uid).join(volumes::FOLDER).join(name);
         at(path, move |path| volumes::ensure_empty_dir(path, how).map(|()| path.to_owned())).await

@@ -85,6 +85,9 @@ pub trait Machine: Send + Sync + 'static {
     /// Puts a file in the pod's folder, and returns its path. It need not survive a power cut.
     async fn ensure_pod_file(&self, uid: &str, name: &str, text: String) -> io::Result<PathBuf>;
 
+    /// Makes an empty file in the pod's folder that any user of a container may write, unless it is there.
+    async fn ensure_writable_file(&self, uid: &str, name: &str) -> io::Result<PathBuf>;
+
     /// Makes a volume in the pod's folder, unless it is there, and returns its path.
     async fn ensure_empty_dir(&self, uid: &str, name: &str, how: EmptyDir) -> io::Result<PathBuf>;
 

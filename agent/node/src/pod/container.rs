@@ -90,9 +90,12 @@ fn mounts(container: &Container, sources: &Sources, read_only_root: bool) -> Res
         let target = format!("/{}", mount.mount_path.trim_matches('/'));
         mounts.push(Mount { source: source.clone(), target, read_only: mount.read_only == Some(true) });
     }
-    for (target, source) in &sources.files {
-        if mounts.iter().all(|mount| mount.target != *target) {
-            mounts.push(Mount { source: source.clone(), target: (*target).to_owned(), read_only: read_only_root });
+    let files = sources.files.iter().map(|(target, source)| (*target, source, read_only_root));
+    let log = container.termination_message_path.as_deref().zip(sources.termination_logs.get(&container.name));
+    for (target, source, read_only) in files.chain(log.map(|(target, source)| (target, source, false))) {
+        let target = format!("/{}", target.trim_matches('/'));
+        if mounts.iter().all(|mount| mount.target != target) {
+            mounts.push(Mount { source: source.clone(), target, read_only });
         }
     }
     mounts.sort_by_key(|mount| mount.target.len());

@@ -72,6 +72,10 @@ pub async fn prepare(context: &Context, pod: &Pod) -> Result<(Sources, Option<St
         let source = machine.ensure_pod_file(uid, target.trim_start_matches("/etc/"), text).await;
         sources.files.push((target, source.map_err(|error| refused(&error))?));
     }
+    for (_, container) in containers(pod) {
+        let source = machine.ensure_writable_file(uid, &format!("termination-log.{}", container.name)).await;
+        sources.termination_logs.insert(container.name.clone(), source.map_err(|error| refused(&error))?);
+    }
     Ok((sources, address))
 }
 

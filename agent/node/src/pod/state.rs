@@ -52,6 +52,8 @@ pub struct Sources {
     pub volumes: BTreeMap<String, PathBuf>,
     /// By path in the container.
     pub files: Vec<(&'static str, PathBuf)>,
+    /// By container name: the file at its terminationMessagePath.
+    pub termination_logs: BTreeMap<String, PathBuf>,
 }
 
 #[derive(Default)]

@@ -236,6 +236,9 @@ pub async fn idle_monitors_sleep_and_the_spawner_comes_back(f: Fixture) {
 
 pub async fn a_memory_limit_is_enforced_or_refused(f: Fixture) {
     let mut spec = f.spec("c", "hog").await;
+    spec.limits.memory_limit_bytes = Some(100 << 10);
+    let tiny = f.runtime.start(&spec).await;
+    assert!(matches!(&tiny, Err(Error::Config(message)) if message.contains("memory limit of 102400")), "{tiny:?}");
     spec.limits.memory_limit_bytes = Some(32 << 20);
     spec.limits.cpu_request_millis = 100;
     let offered = fs::read_to_string(Path::new(CGROUPS).join("cgroup.controllers")).unwrap_or_default();
