@@ -1,9 +1,11 @@
 #!/bin/sh
 # Installs or upgrades coracle as a systemd service, and starts it. Running pods are left alone.
 #
-#   sudo packaging/install.sh [BINARY]
+#   sudo packaging/install.sh [--server | --agent] [BINARY]
 #
-# BINARY defaults to target/release/coracle. With DESTDIR set, the files are placed under it and nothing is started.
+# The role is the one that is installed, or else --server. An agent reads `server` and `token-file` from
+# /etc/coracle/config.yaml. BINARY defaults to target/release/coracle.
+# With DESTDIR set, the files are placed under it and nothing is started.
 set -eu
 
 fail() {
@@ -20,12 +22,22 @@ place() {
 }
 
 here=$(dirname "$0")
-binary=${1:-$here/../target/release/coracle}
 root=${DESTDIR:-}
+unit=$root/etc/systemd/system/coracle.service
+
+role=server
+! grep -qs '^ExecStart=.* agent$' "$unit" || role=agent
+case ${1:-} in
+--server | --agent)
+    role=${1#--}
+    shift
+    ;;
+esac
+binary=${1:-$here/../target/release/coracle}
 
 case $binary in
 -h | --help)
-    sed -n '2,6s/^# \{0,1\}//p' "$0"
+    sed -n '2,8s/^# \{0,1\}//p' "$0"
     exit 0
     ;;
 */*) ;;
@@ -40,7 +52,7 @@ if [ -z "$root" ]; then
 fi
 
 place 755 "$binary" "$root/usr/local/bin/coracle"
-place 644 "$here/coracle.service" "$root/etc/systemd/system/coracle.service"
+sed "/^ExecStart=/s/ server\$/ $role/" "$here/coracle.service" | place 644 /dev/stdin "$unit"
 [ -z "$root" ] || exit 0
 
 systemctl daemon-reload
@@ -49,4 +61,5 @@ systemctl restart coracle.service
 # A wrong setting or a taken port ends coracle at once, and systemd then waits 2 s before it tries again.
 sleep 1
 systemctl is-active --quiet coracle.service || fail "coracle is installed but stopped again; 'journalctl -u coracle' says why"
-echo "coracle is running. As root: export KUBECONFIG=/var/lib/coracle/kubeconfig"
+echo "coracle $role is running; 'journalctl -u coracle' shows its log."
+[ "$role" = agent ] || echo "As root: export KUBECONFIG=/var/lib/coracle/kubeconfig"

@@ -1,8 +1,9 @@
 //! The commands and their flags. Each flag is also a variable and a key of the configuration file.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use coracle_client::remote::ServerUrl;
 use coracle_model::names;
 use coracle_net::Subnet;
 
@@ -26,6 +27,92 @@ pub struct Cli {
 pub enum Command {
     /// Run the control plane and a node
     Server(ServerOptions),
+    /// Run a node of a cluster whose server is another machine
+    Agent(AgentOptions),
+    /// Show the cluster on one screen, trouble first
+    Status {
+        #[command(flatten)]
+        client: ClientOptions,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Explain what a pod, Job, DaemonSet or node waits for, and what failed
+    Why {
+        /// Such as job/upload or node/till-1
+        #[arg(value_name = "KIND/NAME")]
+        subject: coracle_explain::Subject,
+        /// The object's namespace [default: that of the kubeconfig]
+        #[arg(short, long, value_name = "NAME")]
+        namespace: Option<String>,
+        #[command(flatten)]
+        client: ClientOptions,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Create, list and revoke the tokens with which agents join
+    Token {
+        #[command(flatten)]
+        client: ClientOptions,
+        #[command(subcommand)]
+        command: TokenCommand,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    /// Print a new token. It is shown only this once
+    Create {
+        /// How long it can be used, such as 30m or 72h; 0 is for ever
+        #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = lifetime)]
+        ttl: Duration,
+        /// What it is for
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        description: String,
+    },
+    /// List the tokens, without their secrets
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Make a token useless. Nodes that joined with it stay
+    Revoke {
+        /// The token's id, as listed, or the whole token
+        id: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Format {
+    /// The form of the answer
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct ClientOptions {
+    /// The server's data folder, whose kubeconfig is used unless KUBECONFIG is set
+    #[arg(long, global = true, value_name = "FOLDER")]
+    pub data_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct AgentOptions {
+    #[command(flatten)]
+    pub node: NodeOptions,
+
+    /// The server, such as https://192.0.2.1:6443
+    #[arg(long, value_name = "URL")]
+    pub server: Option<ServerUrl>,
+
+    /// A file with a join token. It is needed only until the node has joined
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -68,7 +155,7 @@ pub struct NodeOptions {
     #[arg(long, value_name = "FOLDER")]
     pub data_dir: Option<PathBuf>,
 
-    /// This node's name [default: the hostname]
+    /// This node's name [default: the hostname at the first start]
     #[arg(long, value_name = "NAME", value_parser = node_name)]
     pub node_name: Option<String>,
 }
@@ -79,6 +166,12 @@ pub fn node_name(text: &str) -> Result<String, String> {
         return Ok(text.to_owned());
     }
     Err("a node's name has at most 63 lower-case letters, digits, '-' and '.', and starts and ends with a letter or digit".into())
+}
+
+fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    let parsed = if text == "0" { Some(jiff::SignedDuration::ZERO) } else { text.parse().ok() };
+    let whole = parsed.and_then(|it| Duration::try_from(it).ok()).filter(|it| it.subsec_nanos() == 0);
+    whole.ok_or("give hours, minutes or seconds, such as 72h or 1h30m, or 0 for no limit")
 }
 
 fn host_name(text: &str) -> Result<String, String> {

@@ -45,12 +45,12 @@ fn with_settings(command: clap::Command, text: &[u8]) -> Result<clap::Command, S
         [Value::Object(settings)] => std::mem::take(settings),
         _ => return Err("the file must be one map of settings, such as `node-name: till-1`".into()),
     };
-    let flags: Vec<&Arg> =
-        command.get_arguments().chain(command.get_subcommands().flat_map(clap::Command::get_arguments)).collect();
+    let flags = all_flags(&command);
     for (key, value) in &settings {
         let flag = flags.iter().find(|flag| flag.get_long() == Some(key) && key != "config");
-        let flag =
-            flag.ok_or_else(|| format!("unknown setting {key:?}; the keys are the flags of `coracle server --help`"))?;
+        let flag = flag.ok_or_else(|| {
+            format!("unknown setting {key:?}; the keys are the flags' names, as `coracle server --help` shows them")
+        })?;
         check(flag, key, value).map_err(|why| format!("{key}: {why}"))?;
     }
     Ok(for_each_flag(command, &|flag, name| match settings.get(name).and_then(words) {
@@ -83,6 +83,10 @@ fn words(value: &Value) -> Option<Vec<String>> {
     }
 }
 
+fn all_flags(command: &clap::Command) -> Vec<&Arg> {
+    command.get_arguments().chain(command.get_subcommands().flat_map(all_flags)).collect()
+}
+
 fn for_each_flag(command: clap::Command, change: &dyn Fn(Arg, &str) -> Arg) -> clap::Command {
     let command = command.mut_args(|flag| match flag.get_long().map(str::to_owned) {
         Some(name) => change(flag, &name),
@@ -99,7 +103,7 @@ mod tests {
     fn server(file: &str, flags: &[&str]) -> Result<ServerOptions, String> {
         let matches =
             with_settings(Cli::command(), file.as_bytes())?.get_matches_from([&["coracle", "server"], flags].concat());
-        let Command::Server(options) = Cli::from_arg_matches(&matches).unwrap().command;
+        let Command::Server(options) = Cli::from_arg_matches(&matches).unwrap().command else { unreachable!() };
         Ok(options)
     }
 

@@ -15,6 +15,22 @@ use crate::Fatal;
 
 const SYSTEM: &str = "/var/lib/coracle";
 
+#[derive(Clone, Copy)]
+pub enum Role {
+    Server,
+    Agent,
+}
+
+impl Role {
+    /// The file that only this role has.
+    pub fn mark(self) -> &'static str {
+        match self {
+            Self::Server => "state.db",
+            Self::Agent => "pki/node.json",
+        }
+    }
+}
+
 pub struct DataDir {
     path: PathBuf,
     _lock: File,
@@ -22,8 +38,18 @@ pub struct DataDir {
 
 impl DataDir {
     /// Makes the folder if need be, and holds it until the process ends.
-    pub fn open(chosen: Option<PathBuf>) -> Result<Self, Fatal> {
-        let path = chosen.map_or_else(default_path, Ok)?;
+    pub fn open(chosen: Option<PathBuf>, role: Role) -> Result<Self, Fatal> {
+        let path = path(chosen)?;
+        let (other, command) = match role {
+            Role::Server => (Role::Agent, "agent"),
+            Role::Agent => (Role::Server, "server"),
+        };
+        if path.join(other.mark()).exists() {
+            let path = path.display();
+            return Err(Fatal(format!(
+                "the data folder {path} belongs to `coracle {command}`; run that, or choose another with --data-dir"
+            )));
+        }
         let unusable = |error: io::Error| {
             Fatal(format!(
                 "cannot write to the data folder {}: {error}; make it writable for this user, or choose another with --data-dir",
@@ -63,6 +89,10 @@ impl DataDir {
             format!("/run/coracle-{:016x}", stable_hash(&[self.path.as_os_str().as_bytes()])).into()
         }
     }
+}
+
+pub fn path(chosen: Option<PathBuf>) -> Result<PathBuf, Fatal> {
+    chosen.map_or_else(default_path, Ok)
 }
 
 fn default_path() -> Result<PathBuf, Fatal> {

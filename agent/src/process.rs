@@ -36,6 +36,11 @@ pub fn run_until_stopped(work: impl Future<Output = Result<(), Fatal>>) -> Resul
     outcome
 }
 
+/// Runs a command that asks the server something and ends.
+pub fn run_briefly(work: impl Future<Output = Result<(), Fatal>>) -> Result<(), Fatal> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
 /// The one TLS provider, which libraries also get as the process's default.
 pub fn crypto_provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and needs only a C compiler")]

@@ -16,23 +16,24 @@ use crate::{
     Fatal,
     cli::{self, NodeOptions, ServerOptions},
     credentials,
-    data_dir::DataDir,
-    manifests, node, process,
+    data_dir::{DataDir, Role},
+    manifests, node, process, tokens,
 };
 
 /// Everything that can be wrong with the machine or the settings is found before anything is logged or started.
 pub async fn run(options: ServerOptions) -> Result<(), Fatal> {
     check_networks(&options)?;
     node::check_machine()?;
-    let data = DataDir::open(options.node.data_dir.clone())?;
+    let data = DataDir::open(options.node.data_dir.clone(), Role::Server)?;
     let listener = listen(options.listen).await?;
     let name = ensure_name(&options.node, &data)?;
     let (clock, random) = (Clock::system(), Random::system());
 
-    let authority = credentials::ensure_authority(&data)?;
+    let authority = Arc::new(credentials::ensure_authority(&data)?);
     let serving = authority.issue_server(credentials::server_names(&options, &name), clock.now())?;
-    let tls = Tls::new(process::crypto_provider(), authority.credential(), &serving)?;
-    let api = Api::start(Arc::new(Sqlite::open(&data.join("state.db"))?), clock.clone(), random.clone()).await?;
+    let tls = Tls::new(process::crypto_provider(), authority.clone(), &serving)?;
+    let api =
+        Api::start(Arc::new(Sqlite::open(&data.join(Role::Server.mark()))?), clock.clone(), random.clone()).await?;
     let client = |component| Client::new(api.transport(User::system(component)));
     let (recorder, delivery) = Recorder::new(clock.clone());
 
@@ -40,6 +41,7 @@ pub async fn run(options: ServerOptions) -> Result<(), Fatal> {
     let node = node::build(name.clone(), labels, &data, client("node"), recorder.clone())?;
     api.connect_node(&name, node.endpoint());
     let manifests = read_manifests(options.manifests.as_deref(), &data)?;
+    tokens::ensure_file(&client("tokens"), authority.fingerprint()?, &data.join("join-token")).await?;
     let address = listener.local_addr()?;
     let kubeconfig = credentials::ensure_kubeconfig(&data, &authority, address, clock.now())?;
     tracing::info!("coracle {} serves https://{address} and is the node {name}", env!("CARGO_PKG_VERSION"));

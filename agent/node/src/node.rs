@@ -6,7 +6,7 @@ use coracle_client::{
     Client, Query, Recorder, Transport,
     cache::{Cache, Source},
 };
-use coracle_clock::{Clock, Random};
+use coracle_clock::{Clock, Random, Watched};
 use coracle_net::{Network, Subnet};
 use coracle_runtime::{Runtime, image::Images};
 use k8s_openapi::api::core::v1::{self as core, Pod};
@@ -51,13 +51,14 @@ pub enum Error {
 pub struct Node {
     options: Arc<Options>,
     reports: Reports,
+    is_retired: watch::Sender<bool>,
 }
 
 /// What the tasks of one run share.
 pub(crate) struct Context {
     pub options: Arc<Options>,
     pub facts: Facts,
-    pub place: watch::Sender<Place>,
+    pub place: Watched<Place>,
 }
 
 /// Where the node is on the network.
@@ -70,13 +71,13 @@ pub(crate) struct Place {
 impl Node {
     pub fn new(mut options: Options) -> Self {
         options.recorder = options.recorder.signed("kubelet", Some(&options.name));
-        Self { options: Arc::new(options), reports: Reports::default() }
+        Self { options: Arc::new(options), reports: Reports::default(), is_retired: watch::Sender::new(false) }
     }
 
     /// Runs until it is dropped, which leaves the containers running, as a crash would.
     pub async fn run(&self) -> Result<(), Error> {
         let options = &self.options;
-        let place = watch::Sender::new(Place { address: options.machine.address(), pod_subnet: None });
+        let place = Watched::new(Place { address: options.machine.address(), pod_subnet: None });
         let context = Arc::new(Context { options: options.clone(), facts: options.machine.facts().await?, place });
         let cache = Cache::new(vec![
             Source::matching::<Pod>(Query::with_fields(format!("spec.nodeName={}", options.name))),
@@ -84,14 +85,25 @@ impl Node {
         ]);
         let (own_node, reconnected) = (watch::Sender::new(None), Notify::new());
         let supervisor = Supervisor::recover(context.clone(), self.reports.clone()).await?;
-        let never = tokio::select! {
-            biased;
-            never = registration::run(&context, &own_node) => never,
-            never = follow(options, &cache, &reconnected) => never,
-            never = supervisor.run(&cache, &own_node) => never,
-            never = lease::run(&context, &own_node, &reconnected) => never,
+        let with_server = async {
+            let mut is_retired = self.is_retired.subscribe();
+            tokio::select! {
+                biased;
+                _ = is_retired.wait_for(|is_retired| *is_retired) => {}
+                never = registration::run(&context, &own_node) => match never {},
+                never = follow(options, &cache, &reconnected) => match never {},
+                never = lease::run(&context, &own_node, &reconnected) => match never {},
+            }
+            cache.clear();
         };
+        let ((), never) = tokio::join!(biased; with_server, supervisor.run(&cache, &own_node));
         match never {}
+    }
+
+    /// For a node that the server has revoked: it stops talking to the server, and removes its pods as if they had
+    /// been deleted, since the cluster runs them elsewhere now.
+    pub fn retire(&self) {
+        self.is_retired.send_replace(true);
     }
 
     /// Answers `GET /logs/NAMESPACE/POD/CONTAINER?uid=...`, with the parameters of the Kubernetes log API.

@@ -1,6 +1,7 @@
 //! Starts the binary on a temporary folder and a loopback port, and leaves nothing running afterwards.
 
 use std::{
+    ffi::OsStr,
     fmt::Debug,
     fs::{self, File},
     os::unix::{fs::chown, process::CommandExt},
@@ -76,9 +77,9 @@ impl Site {
         target
     }
 
-    pub fn command(&self) -> Command {
+    pub fn command(&self, words: &[impl AsRef<OsStr>]) -> Command {
         let mut command = Command::new(self.path("coracle"));
-        command.arg("server").current_dir(self.folder.path()).env_clear();
+        command.args(words).current_dir(self.folder.path()).env_clear();
         command.env("CORACLE_CONFIG", self.path("config.yaml")).env("CORACLE_DATA_DIR", self.path("data"));
         if let Some(user) = self.user {
             command.uid(user).gid(user);
@@ -86,11 +87,27 @@ impl Site {
         command
     }
 
+    /// Starts a server or an agent, which is killed when the result is dropped.
+    pub fn spawn(&self, words: &[impl AsRef<OsStr>]) -> Process {
+        Process(self.command(words).stderr(File::create(self.path("log")).unwrap()).spawn().unwrap())
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap()
+    }
+
+    /// What a command that must succeed prints.
+    pub fn ask(&self, words: &[&str]) -> String {
+        let output = self.command(words).output().unwrap();
+        assert!(output.status.success(), "{words:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
     /// Runs `test` against a server with these flags. Its pods are deleted and its log is shown even if it fails.
     pub async fn run(&self, flags: &[&str], test: impl AsyncFnOnce(&mut Server)) {
         let mut server = Server::start(self, flags).await;
         let outcome = AssertUnwindSafe(test(&mut server)).catch_unwind().await;
-        println!("{}", server.log());
+        println!("{}", self.log());
         server.remove_workloads().await;
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     }
@@ -98,12 +115,11 @@ impl Site {
 
 pub struct Server {
     process: Process,
-    log: PathBuf,
     pub config: Config,
     pub client: Client,
 }
 
-struct Process(Child);
+pub struct Process(Child);
 
 impl Drop for Process {
     fn drop(&mut self) {
@@ -114,27 +130,22 @@ impl Drop for Process {
 
 impl Server {
     pub async fn start(site: &Site, flags: &[&str]) -> Self {
-        let log = site.path("log");
-        let process = Process(site.command().args(flags).stderr(File::create(&log).unwrap()).spawn().unwrap());
+        let process = site.spawn(&[&["server"], flags].concat());
         let path = eventually("the log names the kubeconfig", async || {
-            let text = fs::read_to_string(&log).unwrap();
+            let text = site.log();
             assert!(!text.starts_with("coracle: "), "{text}");
             Some(text.split_once("KUBECONFIG=")?.1.split_once('\n')?.0.to_owned())
         });
         let kubeconfig = Kubeconfig::read_from(path.await).unwrap();
         let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
         config.proxy_url = None;
-        Self { process, log, client: Client::try_from(config.clone()).unwrap(), config }
+        Self { process, client: Client::try_from(config.clone()).unwrap(), config }
     }
 
     /// SIGKILL, to coracle alone.
     pub fn kill(&mut self) {
         self.process.0.kill().unwrap();
         self.process.0.wait().unwrap();
-    }
-
-    pub fn log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap()
     }
 
     pub fn api<K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {

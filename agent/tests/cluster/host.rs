@@ -17,13 +17,16 @@ async fn the_examples_show_a_job_that_fails_and_then_succeeds_and_a_daemonset() 
         let job: Job = until(&server.api(), "upload", "/status/conditions/1/type", "Complete").await;
         assert_eq!(job.status.map(|status| (status.failed, status.succeeded)), Some((Some(1), Some(1))));
 
-        let mut outputs = Vec::new();
+        let (mut outputs, mut why) = (Vec::new(), String::new());
         for pod in server.pods("job-name=upload").await {
             outputs.push(server.output(&pod.name_any()).await);
+            why += &site.ask(&["why", &format!("pod/{}", pod.name_any())]);
         }
         outputs.sort();
         assert_eq!(outputs, ["the link is down\n", "uploaded\n"]);
-        assert!(server.log().contains("next try in 10s"));
+        assert!(why.contains("exit code 1") && why.contains("the link is down"), "{why}");
+        assert!(serde_json::from_str::<serde_json::Value>(&site.ask(&["status", "-o", "json"])).unwrap().is_object());
+        assert!(site.log().contains("next try in 10s"));
     })
     .await;
 }

@@ -3,5 +3,6 @@
 mod containers;
 mod harness;
 mod host;
+mod joining;
 mod packaging;
 mod start;

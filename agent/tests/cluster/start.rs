@@ -19,7 +19,7 @@ async fn an_empty_folder_becomes_a_ready_node_that_only_its_admin_can_use() {
         let node: Node = until(&Api::all(server.client.clone()), "till", "/spec/podCIDR", "10.42.0.0/24").await;
         assert!(node.status.unwrap().conditions.unwrap().iter().any(|it| it.type_ == "Ready" && it.status == "True"));
         until::<ServiceAccount>(&server.api(), "default", "/metadata/namespace", "default").await;
-        for secret in ["kubeconfig", "state.db", "pki/ca.pem", "pki/admin.pem"] {
+        for secret in ["kubeconfig", "state.db", "pki/ca.pem", "pki/admin.pem", "join-token"] {
             assert_eq!(
                 fs::metadata(site.path("data").join(secret)).unwrap().permissions().mode() & 0o777,
                 0o600,
@@ -62,7 +62,7 @@ async fn a_start_that_cannot_work_ends_in_one_line_with_the_cause_and_the_remedy
             (&["--pod-cidr=10.0.0.0/8"], "10.0.0.0/8 and 10.43.0.0/16 overlap", "--service-cidr"),
             (&["--config=absent.yaml"], "cannot read absent.yaml", "--config"),
         ] {
-            let output = site.command().args(flags).output().unwrap();
+            let output = site.command(&["server"]).args(flags).output().unwrap();
             let text = String::from_utf8(output.stderr).unwrap();
             assert_eq!((output.status.code(), text.lines().count()), (Some(1), 1), "{text}");
             assert!(text.contains(cause) && text.contains(remedy), "{text}");
@@ -76,7 +76,7 @@ fn a_machine_without_cgroups_is_refused_in_one_line() {
     let Some(site) = Site::privileged() else { return };
     nix::mount::mount(Some("tmpfs"), "/sys/fs/cgroup", Some("tmpfs"), nix::mount::MsFlags::empty(), None::<&str>)
         .unwrap();
-    let output = site.command().output().unwrap();
+    let output = site.command(&["server"]).output().unwrap();
     let text = String::from_utf8(output.stderr).unwrap();
     assert_eq!((output.status.code(), text.lines().count()), (Some(1), 1), "{text}");
     assert!(text.contains("cgroup") && text.contains("mount"), "{text}");

@@ -89,7 +89,7 @@ impl Error {
     pub fn may_have_taken_effect(&self) -> bool {
         match self {
             Self::Api(error) => error.code >= 500,
-            Self::Transport(error) => !matches!(error, TransportError::Refused(_)),
+            Self::Transport(error) => matches!(error, TransportError::Reset(_) | TransportError::TimedOut),
             Self::Unreadable(_) => true,
         }
     }

@@ -21,6 +21,9 @@ pub enum TransportError {
     /// The request was not sent.
     #[error("{0}")]
     Refused(String),
+    /// The request was not sent, since the server could not prove to be the right one.
+    #[error("{0}")]
+    Untrusted(String),
     /// The connection broke. The request may have taken effect.
     #[error("{0}")]
     Reset(String),

@@ -14,9 +14,10 @@ use http::{Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 
 use crate::{
-    Failure, User, bootstrap, discovery,
+    Failure, User,
+    access::{authenticated, authorize},
+    bootstrap, discovery,
     filter::RecentFields,
-    identity::authorize,
     nodes::Nodes,
     objects::Objects,
     present::{add_warnings, json_response, response},
@@ -92,10 +93,12 @@ impl Api {
         let (head, body) = request.into_parts();
         let route = Route::parse(head.uri.path());
         if !matches!(route, Ok(Route::Health | Route::Version)) {
-            authorize(user)?;
+            authorize(self, authenticated(user)?, route.as_ref().ok(), &head).await?;
         }
         match route? {
-            Route::Resource(resource) => verbs::dispatch(self, resource, &head, read_body(body).await?, warnings).await,
+            Route::Resource(resource) => {
+                verbs::dispatch(self, authenticated(user)?, resource, &head, read_body(body).await?, warnings).await
+            }
             _ if head.method != Method::GET && head.method != Method::HEAD => Err(Failure::method_not_allowed()),
             Route::Health => Ok(response(StatusCode::OK, "text/plain; charset=utf-8", full("ok"))),
             Route::Version => Ok(json_response(StatusCode::OK, &discovery::version())),
@@ -104,7 +107,7 @@ impl Api {
     }
 }
 
-async fn read_body(mut body: Body) -> Result<Bytes, Failure> {
+pub(crate) async fn read_body(mut body: Body) -> Result<Bytes, Failure> {
     let (mut kept, mut length) = (Vec::new(), 0);
     let read = async {
         while length <= MAX_DISCARDED

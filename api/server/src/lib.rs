@@ -2,6 +2,7 @@
 //!
 //! One set of handlers serves every row of the table of kinds. This crate knows no controller, and not how a pod runs.
 
+mod access;
 mod admission;
 mod api;
 mod bootstrap;
@@ -9,7 +10,8 @@ mod discovery;
 mod failure;
 mod filter;
 pub mod https;
-mod identity;
+mod join;
+mod link;
 mod nodes;
 mod objects;
 mod parameters;
@@ -21,4 +23,4 @@ mod verbs;
 pub use api::Api;
 pub use discovery::git_version;
 pub use failure::Failure;
-pub use identity::User;
+pub use access::User;

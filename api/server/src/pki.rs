@@ -4,16 +4,20 @@
 
 use std::time::Duration;
 
+use coracle_client::join::fingerprint;
 use coracle_clock::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, date_time_ymd,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm, date_time_ymd,
 };
 use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use crate::{User, identity::MASTERS};
+use crate::{
+    User,
+    access::{MASTERS, NODE_PREFIX, NODES},
+};
 
 const LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// The start of 2026. A clock that shows less is wrong, and must not yield certificates that have already expired.
@@ -119,12 +123,38 @@ impl Authority {
         self.issue(parameters, ExtendedKeyUsagePurpose::ClientAuth, now)
     }
 
+    /// A node's certificate, for a key that never leaves the node.
+    pub(crate) fn issue_node(&self, name: &str, public_key: &[u8], now: Timestamp) -> Result<String, Error> {
+        let mut parameters = CertificateParams::default();
+        parameters.distinguished_name = subject(&format!("{NODE_PREFIX}{name}"), Some(NODES));
+        self.sign(parameters, &Point(public_key), ExtendedKeyUsagePurpose::ClientAuth, now)
+    }
+
+    /// What join tokens know this authority by.
+    pub fn fingerprint(&self) -> Result<String, Error> {
+        Ok(fingerprint(&self.credential.certificate_der()?))
+    }
+
     fn issue(
         &self,
-        mut parameters: CertificateParams,
+        parameters: CertificateParams,
         purpose: ExtendedKeyUsagePurpose,
         now: Timestamp,
     ) -> Result<Credential, Error> {
+        let key = new_key()?;
+        Ok(Credential {
+            certificate: self.sign(parameters, &Point(key.public_key_raw()), purpose, now)?,
+            key: key.serialize_pem(),
+        })
+    }
+
+    fn sign(
+        &self,
+        mut parameters: CertificateParams,
+        key: &Point,
+        purpose: ExtendedKeyUsagePurpose,
+        now: Timestamp,
+    ) -> Result<String, Error> {
         let age = Duration::from_secs(now.as_second().max(EARLIEST_DATE).unsigned_abs());
         parameters.not_before = date_time_ymd(1970, 1, 1);
         parameters.not_after = parameters.not_before.saturating_add((age + LIFETIME).try_into().unwrap_or_default());
@@ -132,8 +162,41 @@ impl Authority {
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         parameters.extended_key_usages = vec![purpose];
         parameters.use_authority_key_identifier_extension = true;
-        let key = new_key()?;
-        Ok(Credential { certificate: parameters.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
+        Ok(parameters.signed_by(key, &self.issuer)?.pem())
+    }
+}
+
+/// The key by which a node is known.
+pub struct NodeKey(KeyPair);
+
+impl NodeKey {
+    pub fn generate() -> Result<Self, Error> {
+        new_key().map(Self)
+    }
+
+    pub fn from_pem(text: &str) -> Result<Self, Error> {
+        Ok(Self(KeyPair::from_pem(text)?))
+    }
+
+    pub fn to_pem(&self) -> String {
+        self.0.serialize_pem()
+    }
+
+    pub fn public(&self) -> &[u8] {
+        self.0.public_key_raw()
+    }
+}
+
+/// A public P-256 key.
+struct Point<'a>(&'a [u8]);
+
+impl PublicKeyData for Point<'_> {
+    fn der_bytes(&self) -> &[u8] {
+        self.0
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &PKCS_ECDSA_P256_SHA256
     }
 }
 
@@ -167,7 +230,7 @@ pub(crate) fn user_of(certificate: &CertificateDer) -> Option<User> {
     let name = parsed.subject().iter_common_name().next()?.as_str().ok()?.to_owned();
     let groups =
         parsed.subject().iter_organization().filter_map(|group| Some(group.as_str().ok()?.to_owned())).collect();
-    Some(User { name, groups })
+    Some(User { name, groups, key: Some(fingerprint(&parsed.public_key().subject_public_key.data)) })
 }
 
 #[cfg(test)]
@@ -178,7 +241,8 @@ mod tests {
     fn a_client_certificate_names_its_user_and_outlasts_a_wrong_clock() {
         let issued = Authority::generate().unwrap().issue_client("ada", "fleet", Timestamp::UNIX_EPOCH).unwrap();
         let der = issued.certificate_der().unwrap();
-        assert_eq!(user_of(&der), Some(User { name: "ada".into(), groups: vec!["fleet".into()] }));
+        let key = Some(fingerprint(NodeKey::from_pem(&issued.key).unwrap().public()));
+        assert_eq!(user_of(&der), Some(User { name: "ada".into(), groups: vec!["fleet".into()], key }));
         assert_eq!(X509Certificate::from_der(&der).unwrap().1.validity().not_after.to_datetime().year(), 2035);
     }
 

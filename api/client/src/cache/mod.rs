@@ -10,10 +10,9 @@ mod view;
 use std::sync::Arc;
 
 pub use barrier::Barrier;
-use coracle_clock::Random;
+use coracle_clock::{Random, Watched};
 use coracle_model::Kind;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use tokio::sync::watch;
 pub use view::{Target, View};
 
 use crate::{Client, Metadata, Object, ObjectKey, Query, Typed};
@@ -104,20 +103,25 @@ struct Shared {
     view: RwLock<View>,
     /// Locked only while `view` is locked for writing.
     subscribers: Mutex<Vec<Subscriber>>,
-    changed: watch::Sender<()>,
+    changed: Watched<()>,
 }
 
 impl Cache {
     /// An empty cache, which fills while [`Cache::run`] runs. Give each kind once.
     pub fn new(sources: Vec<Source>) -> Self {
         let view = RwLock::new(View::new(sources.iter().map(Source::kind)));
-        Self(Arc::new(Shared { sources, view, subscribers: Mutex::default(), changed: watch::Sender::new(()) }))
+        Self(Arc::new(Shared { sources, view, subscribers: Mutex::default(), changed: Watched::new(()) }))
     }
 
     /// Keeps the cache up to date until the future is dropped.
     pub async fn run(&self, client: &Client, random: &Random) {
         let reflectors = self.0.sources.iter().map(|source| reflector::run(self, source, client, random));
         futures_util::future::join_all(reflectors).await;
+    }
+
+    /// Takes it that the server has none of the objects any more. [`Cache::run`] must not be running.
+    pub fn clear(&self) {
+        self.0.sources.iter().for_each(|source| self.relist(source.kind, view::Objects::new(), 0));
     }
 
     /// Waits until every kind has been listed once.
@@ -143,8 +147,7 @@ impl Cache {
     pub async fn until(&self, condition: impl Fn(&View) -> bool) {
         let mut changed = self.0.changed.subscribe();
         while !condition(&self.view()) {
-            // The sender lives as long as `self`.
-            let _ = changed.changed().await;
+            changed.changed().await;
         }
     }
 
@@ -157,7 +160,7 @@ impl Cache {
             changes.iter().for_each(|change| subscriber(change, &view));
         }
         drop(view);
-        self.0.changed.send_replace(());
+        self.0.changed.send_modify(|()| {});
     }
 
     fn put(&self, source: &Source, object: Arc<dyn Object>) {

@@ -7,7 +7,12 @@ use http::StatusCode;
 use serde_json::Value;
 
 use super::{Call, body, stamp, take_metadata, text};
-use crate::{Api, Failure, admission, objects::Stored};
+use crate::{
+    Api, Failure,
+    access::{Edit, restrict},
+    admission,
+    objects::Stored,
+};
 
 /// How many generated names are tried before a clash is reported.
 const NAME_TRIES: usize = 8;
@@ -15,7 +20,18 @@ const NAME_TRIES: usize = 8;
 pub(super) async fn serve(call: &Call<'_>, warnings: &mut Vec<String>) -> Result<Stored, Failure> {
     let dry_run = call.parameters.dry_run("CreateOptions")?;
     let object = call.object("CreateOptions", warnings)?;
-    admit_and_write(call.api, call.resource.kind, &call.resource.key.namespace, object, dry_run, warnings).await
+    for_user(call, object, dry_run, warnings).await
+}
+
+pub(super) async fn for_user(
+    call: &Call<'_>,
+    object: Value,
+    dry_run: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Stored, Failure> {
+    let kind = call.resource.kind;
+    restrict(call.api, call.user, kind, Edit::Create(&object)).await?;
+    admit_and_write(call.api, kind, &call.resource.key.namespace, object, dry_run, warnings).await
 }
 
 /// Creates an object of the server's own making.
@@ -25,7 +41,7 @@ pub(crate) async fn built_in(api: &Api, kind: &'static Kind, mut object: Value) 
     admit_and_write(api, kind, "", object, false, &mut Vec::new()).await
 }
 
-pub(super) async fn admit_and_write(
+async fn admit_and_write(
     api: &Api,
     kind: &'static Kind,
     namespace: &str,

@@ -14,7 +14,7 @@ use super::{
     stamp, take_metadata, text,
 };
 use crate::{
-    Api, Failure, admission,
+    Api, Failure, User, access::{Edit, restrict}, admission,
     failure::success,
     filter::Filter,
     objects::{Pages, object_key},
@@ -36,6 +36,8 @@ struct Options {
     uid: String,
     version: String,
     dry_run: bool,
+    /// Who asks, if their rights may depend on the object.
+    user: Option<User>,
 }
 
 #[derive(Clone, Copy)]
@@ -98,6 +100,9 @@ async fn delete(api: &Api, kind: &'static Kind, key: &ObjectKey, options: &Optio
     loop {
         let current = Current::get(api, kind, key).await?;
         current.require(&options.uid, &options.version)?;
+        if let Some(user) = &options.user {
+            restrict(api, user, kind, Edit::Delete(&current.value)).await?;
+        }
         let marked = mark(kind, current.value.clone(), options, api.clock.now());
         if let Some(committed) = current.commit(&marked, options.dry_run).await? {
             return Ok(committed);
@@ -170,6 +175,7 @@ impl Options {
             orphan.and(policy).map(|policy| FieldError::invalid("propagationPolicy", &policy.into(), both)),
         )?;
         Ok(Self {
+            user: Some(call.user.clone()),
             grace_seconds: body["gracePeriodSeconds"].as_i64().or(query.parsed("gracePeriodSeconds")?),
             cascade: match (policy, orphan) {
                 (Some("Foreground"), _) => Some(Cascade::Foreground),

@@ -15,13 +15,14 @@ use coracle_client::transport::Body;
 use coracle_model::{Part, kinds::Subresource};
 use http::{HeaderMap, Method, Response, StatusCode, request::Parts};
 
-use crate::{Api, Failure, objects::Stored, parameters::Parameters, present::Form, route::Resource};
+use crate::{Api, Failure, User, objects::Stored, parameters::Parameters, present::Form, route::Resource};
 
 type Outcome = Result<Response<Body>, Failure>;
 
 /// One request for a resource.
 struct Call<'a> {
     api: &'a Api,
+    user: &'a User,
     resource: Resource,
     headers: &'a HeaderMap,
     parameters: Parameters<'a>,
@@ -30,12 +31,13 @@ struct Call<'a> {
 
 pub(crate) async fn dispatch(
     api: &Api,
+    user: &User,
     resource: Resource,
     head: &Parts,
     body: Bytes,
     warnings: &mut Vec<String>,
 ) -> Outcome {
-    let call = Call { api, resource, headers: &head.headers, parameters: Parameters::parse(head.uri.query()), body };
+    let call = Call { api, user, resource, headers: &head.headers, parameters: Parameters::parse(head.uri.query()), body };
     let Resource { kind, key, subresource, watch } = &call.resource;
     if (&head.method, *subresource) == (&Method::GET, Some(Subresource::Log)) {
         return log::serve(&call).await;

@@ -2,6 +2,7 @@
 
 use coracle_model::{
     FieldError, Part,
+    kinds::NODE,
     patch::{self, PatchError, PatchType},
     support,
 };
@@ -9,7 +10,13 @@ use http::StatusCode;
 use serde_json::Value;
 
 use super::{Call, body, create, modify::Current, take_metadata, text};
-use crate::{Failure, admission, objects::Stored, route::Resource};
+use crate::{
+    Failure,
+    access::{Edit, keep_key, restrict},
+    admission,
+    objects::Stored,
+    route::Resource,
+};
 
 pub(super) async fn put(
     call: &Call<'_>,
@@ -27,7 +34,7 @@ pub(super) async fn put(
                 return Err(Failure::not_found(kind, &key.name));
             }
             take_metadata(&mut object, "resourceVersion");
-            let created = create::admit_and_write(call.api, kind, &key.namespace, object, dry_run, warnings).await?;
+            let created = create::for_user(call, object, dry_run, warnings).await?;
             return Ok((StatusCode::CREATED, created));
         };
         current.require(text(&object["metadata"]["uid"]), "")?;
@@ -96,7 +103,11 @@ async fn replace(
     if part == Part::Main {
         admission::update(call.api, kind, &mut new, old).await?;
     }
+    if **kind == NODE {
+        keep_key(&mut new, old);
+    }
     kind.prepare_update(&mut new, old, part);
+    restrict(call.api, call.user, kind, Edit::Update { old, new: &new }).await?;
     check(&kind.validate_update(&new, old, part))?;
     let Some(committed) = current.commit(&new, dry_run).await? else { return Ok(None) };
     if part == Part::Main {

@@ -3,5 +3,6 @@
 mod admission;
 mod client;
 mod harness;
+mod nodes;
 mod reads;
 mod writes;

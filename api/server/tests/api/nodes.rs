@@ -1,0 +1,111 @@
+use coracle_server::User;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const NODES: &str = "/api/v1/nodes";
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+const EVENTS: &str = "/api/v1/namespaces/default/events";
+const SECRETS: &str = "/api/v1/namespaces/default/secrets";
+
+fn as_node(server: &Server, name: &str, key: &str) -> Server {
+    Server {
+        api: server.api.clone(),
+        store: server.store.clone(),
+        transport: server.api.transport(User::node(name, key)),
+    }
+}
+
+fn event(name: &str, host: &str, pod: &str) -> Value {
+    json!({"metadata": {"name": name}, "source": {"host": host}, "involvedObject": {"kind": "Pod", "namespace": "default", "name": pod}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_writes_only_what_is_its_own_and_reads_only_what_its_pods_use() {
+    let admin = Server::start().await;
+    for node in ["a", "b"] {
+        admin.api.enroll(node, &format!("key-{node}")).await.unwrap();
+        let volumes = json!([{"name": "s", "secret": {"secretName": node}}, {"name": "c", "projected": {"sources": [{"configMap": {"name": node}}]}}]);
+        admin.ok("POST", PODS, pod(node, json!({"nodeName": node, "volumes": volumes}))).await;
+        admin.ok("POST", SECRETS, named(node)).await;
+        admin.ok("POST", MAPS, named(node)).await;
+    }
+    admin.ok("POST", PODS, pod("going", json!({"nodeName": "a"}))).await;
+    admin.ok("DELETE", &format!("{PODS}/going"), Value::Null).await;
+    admin.ok("POST", EVENTS, event("theirs", "b", "b")).await;
+
+    let (node, none) = (as_node(&admin, "a", "key-a"), Value::Null);
+    let (status, label) = (
+        json!({"status": {"message": "m", "phase": "Running"}}),
+        |key: &str, value: &str| json!({"metadata": {"labels": {key: value}}}),
+    );
+    for (method, collection, rest, body, code) in [
+        ("GET", NODES, "/a", &none, 200),
+        ("GET", NODES, "?fieldSelector=metadata.name=a", &none, 200),
+        ("GET", NODES, "", &none, 403),
+        ("GET", NODES, "/b?fieldSelector=metadata.name=a", &none, 403),
+        ("PATCH", NODES, "/a/status", &json!({"status": {"capacity": {"cpu": "1"}}}), 200),
+        ("PATCH", NODES, "/a", &label("kubernetes.io/hostname", "a"), 200),
+        ("PATCH", NODES, "/a", &label("kubernetes.io/hostname", "b"), 403),
+        ("PATCH", NODES, "/a/status", &label("tier", "payments"), 403),
+        ("PATCH", NODES, "/a", &json!({"spec": {"taints": null}}), 403),
+        ("PATCH", NODES, "/a/status", &json!({"metadata": {"annotations": {"coracle/node-key": "other"}}}), 403),
+        ("PATCH", NODES, "/b/status", &json!({}), 403),
+        ("POST", NODES, "", &named("c"), 403),
+        ("DELETE", NODES, "/a", &none, 403),
+        ("POST", LEASES, "", &named("a"), 201),
+        ("POST", LEASES, "", &named("b"), 403),
+        ("PUT", LEASES, "/b", &named("b"), 403),
+        ("GET", "/api/v1/pods", "?fieldSelector=spec.nodeName=a", &none, 200),
+        ("GET", "/api/v1/pods", "?fieldSelector=spec.nodeName!=a", &none, 403),
+        ("GET", "/api/v1/watch/namespaces/default/pods", "/b", &none, 403),
+        ("GET", PODS, "/b", &none, 403),
+        ("GET", PODS, "/gone", &none, 404),
+        ("GET", PODS, "/a/log", &none, 403),
+        ("PATCH", PODS, "/a/status", &status, 200),
+        ("PATCH", PODS, "/b/status", &status, 403),
+        ("PATCH", PODS, "/a/status", &label("app", "other"), 403),
+        ("PATCH", PODS, "/a", &json!({}), 403),
+        ("POST", PODS, "", &pod("new", json!({"nodeName": "a"})), 403),
+        ("DELETE", PODS, "/a", &none, 403),
+        ("DELETE", PODS, "?fieldSelector=spec.nodeName=a", &none, 403),
+        ("DELETE", PODS, "/going?gracePeriodSeconds=0", &none, 200),
+        ("GET", SECRETS, "/a", &none, 200),
+        ("GET", SECRETS, "?fieldSelector=metadata.name=a", &none, 200),
+        ("GET", "/api/v1/secrets", "?fieldSelector=metadata.name=a", &none, 403),
+        ("GET", SECRETS, "/b", &none, 403),
+        ("GET", SECRETS, "", &none, 403),
+        ("PATCH", SECRETS, "/a", &json!({}), 403),
+        ("GET", MAPS, "/a", &none, 200),
+        ("GET", MAPS, "/b", &none, 403),
+        ("POST", EVENTS, "", &event("own", "a", "a"), 201),
+        ("POST", EVENTS, "", &event("gossip", "a", "b"), 403),
+        ("POST", EVENTS, "", &event("forged", "b", "a"), 403),
+        ("PATCH", EVENTS, "/theirs", &event("theirs", "a", "a"), 403),
+        ("GET", "/apis/batch/v1/jobs", "", &none, 403),
+    ] {
+        let answer = node.send(method, &format!("{collection}{rest}"), body.clone()).await;
+        assert_eq!(answer.code, code, "{method} {collection}{rest} {body}: {}", answer.text);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_belongs_to_one_key_until_its_node_is_deleted() {
+    let admin = Server::start().await;
+    let item = format!("{NODES}/a");
+    let code = async |key| as_node(&admin, "a", key).get(&item).await.code;
+    for _ in 0..2 {
+        admin.api.enroll("a", "first").await.unwrap();
+    }
+    assert!(admin.api.enroll("a", "second").await.unwrap_err().to_string().contains("kubectl delete node a"));
+    admin.ok("PUT", &item, named("a")).await;
+    assert_eq!((code("first").await, code("second").await), (200, 401));
+
+    admin.ok("DELETE", &item, Value::Null).await;
+    assert_eq!(code("first").await, 401);
+    admin.api.enroll("a", "second").await.unwrap();
+    assert_eq!((code("first").await, code("second").await), (401, 200));
+
+    admin.ok("POST", NODES, named("server")).await;
+    assert!(admin.api.enroll("server", "second").await.is_err(), "a Node without a key was taken over");
+}
