@@ -6,18 +6,24 @@ pub mod daemonset;
 pub mod driver;
 mod garbage;
 pub mod job;
+#[cfg(test)]
+mod lifecycle_tests;
 mod namespace;
 mod node;
+mod pod_gc;
+mod pod_status;
 pub mod scheduler;
 mod service_account;
+mod taint_eviction;
 #[cfg(test)]
 pub mod testing;
+mod vigil;
 mod workload;
 
 use std::{net::Ipv4Addr, sync::Arc};
 
-use coracle_client::cache::Source;
-use coracle_model::kinds::{EVENT, KINDS};
+use coracle_client::{Object, cache::Source};
+use coracle_model::kinds::{EVENT, KINDS, LEASE};
 use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core, policy, scheduling};
 use tokio::task::JoinSet;
 
@@ -31,6 +37,11 @@ pub struct Settings {
 /// Runs the scheduler and every controller until the future is dropped. The caller runs the cache, which follows
 /// [`sources`], and the delivery of Events.
 pub async fn run(context: Context, settings: Settings) {
+    run_with(scheduler::Scheduler::new(context.clone()), context, settings).await;
+}
+
+/// As [`run`], for a caller that keeps a handle to the scheduler.
+pub async fn run_with(scheduler: scheduler::Scheduler, context: Context, settings: Settings) {
     let controllers: [Arc<dyn Controller>; _] = [
         Arc::new(job::JobController::default()),
         Arc::new(daemonset::DaemonSetController::default()),
@@ -38,12 +49,16 @@ pub async fn run(context: Context, settings: Settings) {
         Arc::new(namespace::NamespaceController),
         Arc::new(service_account::ServiceAccountController),
         Arc::new(node::NodeController::new(settings.pod_cidr)),
+        Arc::new(node::NodeMonitor::default()),
+        Arc::new(node::NodeTainter::default()),
+        Arc::new(taint_eviction::TaintEviction::default()),
+        Arc::new(pod_gc::PodCollector::default()),
     ];
     let mut tasks = JoinSet::new();
     for controller in controllers {
         tasks.spawn(driver::drive(controller, context.clone()));
     }
-    tasks.spawn(async move { scheduler::Scheduler::new(context).run().await });
+    tasks.spawn(async move { scheduler.run().await });
     tasks.join_all().await;
 }
 
@@ -60,13 +75,19 @@ pub fn sources() -> Vec<Source> {
         Source::all::<apps::ControllerRevision>(),
         Source::all::<scheduling::v1::PriorityClass>(),
         Source::all::<policy::v1::PodDisruptionBudget>(),
+        // That a node's Lease has changed is all that a heartbeat says, and its metadata shows that.
+        Source::sparse(&LEASE, |lease| lease.namespace() == node::LEASE_NAMESPACE || may_be_garbage(lease)),
     ];
     for &kind in KINDS {
         if *kind != EVENT && sources.iter().all(|source| source.kind() != kind) {
-            sources.push(Source::sparse(kind, |object| !object.owners().is_empty() || object.is_deleting()));
+            sources.push(Source::sparse(kind, may_be_garbage));
         }
     }
     sources
+}
+
+fn may_be_garbage(object: &dyn Object) -> bool {
+    !object.owners().is_empty() || object.is_deleting()
 }
 
 #[cfg(test)]
@@ -90,6 +111,8 @@ mod tests {
         cluster.delete::<core::Namespace>("a").await;
         cluster.run_for(Duration::from_secs(1)).await;
         assert!(cluster.find::<core::Namespace>("a").await.is_none());
+        // The node sends no heartbeat, and is given up on.
+        cluster.run_for(Duration::from_secs(60)).await;
 
         cluster.faults.forget_calls();
         cluster.run_for(Duration::from_secs(3600)).await;

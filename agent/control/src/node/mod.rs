@@ -1,9 +1,15 @@
 //! Keeps each Node's spec in order: its range of pod addresses, and the taints that mirror its conditions.
+//!
+//! Two more controllers deal with nodes that fail: [`NodeMonitor`] notices it, and [`NodeTainter`] has their pods evicted.
 
+pub(crate) mod health;
+mod monitor;
 mod ranges;
+mod tainter;
 mod taints;
 #[cfg(test)]
 mod tests;
+mod zones;
 
 use std::net::Ipv4Addr;
 
@@ -18,6 +24,10 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use self::ranges::Allocator;
+pub(crate) use self::{
+    monitor::{LEASE_NAMESPACE, NodeMonitor},
+    tainter::NodeTainter,
+};
 use crate::driver::{Context, Controller, Turn};
 
 pub struct NodeController(Mutex<Allocator>);

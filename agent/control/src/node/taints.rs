@@ -21,7 +21,7 @@ const MIRRORS: [(&str, &str, &str); 6] = [
 
 /// The keys of the taints that the node should have.
 pub(super) fn wanted(node: &Node) -> impl Iterator<Item = &'static str> {
-    let conditions = node.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default();
+    let conditions = super::health::conditions(node);
     let cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
     (MIRRORS.into_iter())
         .filter(|&(_, type_, status)| conditions.iter().any(|it| it.type_ == type_ && it.status == status))

@@ -1,0 +1,35 @@
+//! Patches of a pod's status that leave its node's part alone.
+
+use coracle_client::{Object, Write};
+use coracle_clock::Timestamp;
+use coracle_model::{
+    kinds::{POD, Subresource},
+    pod::PodExt,
+};
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
+use serde_json::{Value, json};
+
+pub(crate) const DISRUPTION_TARGET: &str = "DisruptionTarget";
+
+pub(crate) fn is_disruption_target(pod: &Pod) -> bool {
+    pod.condition(DISRUPTION_TARGET).is_some_and(|target| target.status == "True")
+}
+
+/// The condition which tells that the pod is being removed through no fault of its own.
+pub(crate) fn disruption_target(pod: &Pod, reason: &str, message: &str, now: Timestamp) -> Value {
+    let earlier = pod.condition(DISRUPTION_TARGET).filter(|_| is_disruption_target(pod));
+    json!({
+        "type": DISRUPTION_TARGET,
+        "status": "True",
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": earlier.and_then(|earlier| earlier.last_transition_time.clone()).unwrap_or(Time(now)),
+        "observedGeneration": pod.metadata.generation,
+    })
+}
+
+/// Merges `status` into exactly this version of the pod, since what its node has reported meanwhile may change the plan.
+pub(crate) fn patch(pod: &Pod, status: &Value) -> Write {
+    let metadata = json!({"uid": pod.uid(), "resourceVersion": pod.metadata.resource_version});
+    Write::strategic(&POD, pod.key(), &json!({"metadata": metadata, "status": status})).through(Subresource::Status)
+}
