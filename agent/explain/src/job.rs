@@ -1,0 +1,150 @@
+//! Explains a Job: its outcome or what it waits for, its tries, and the pods that went wrong.
+
+use std::sync::Arc;
+
+use coracle_client::Object;
+use coracle_control::job::next_try;
+use coracle_model::pod::PodExt;
+use k8s_openapi::api::{
+    batch::v1::{Job, JobCondition, JobSpec, JobStatus},
+    core::v1::Pod,
+};
+
+use crate::{
+    explanation::{Completions, Explanation, Health, Share},
+    pod,
+    snapshot::Snapshot,
+    subject::Topic,
+    text::{ago, count, span},
+    workload::{deletion, failed_create, inherit, troubled},
+};
+
+pub fn explain(job: &Job, snapshot: &Snapshot) -> Explanation {
+    let mut it = Explanation::of(Topic::Job, job);
+    let Some(spec) = &job.spec else { return it };
+    let (status, pods) = (job.status.clone().unwrap_or_default(), snapshot.pods_of(job));
+    let holding = |kinds: &[&str]| {
+        status.conditions.iter().flatten().find(|one| kinds.contains(&one.type_.as_str()) && one.status == "True")
+    };
+    let (done, wanted) = (status.succeeded.unwrap_or(0), spec.completions.unwrap_or(1));
+    it.facts.completions = Some(Completions { done, wanted });
+    it.facts.tries = tries(spec, &status);
+    deletion(&mut it, job, snapshot);
+
+    if let Some(success) = holding(&["Complete", "SuccessCriteriaMet"]) {
+        it.find(Health::Ok, "Complete", format!("It finished successfully{}.", when(success, snapshot)));
+        return it;
+    }
+    let mut shown = troubled(pods.iter().filter(|pod| !pod.is_finished()), snapshot);
+    if let Some(failure) = holding(&["Failed", "FailureTarget"]) {
+        failed(&mut it, spec, failure, snapshot);
+    } else if !job.is_deleting() {
+        under_way(&mut it, job, spec, &pods, snapshot);
+        inherit(&mut it, &shown);
+    }
+    if wanted > 1 {
+        it.note(format!("{done} of {wanted} pods have succeeded."));
+    }
+    if let Some(indexes) = status.failed_indexes.as_deref().filter(|indexes| !indexes.is_empty()) {
+        it.note(format!("These indexes have failed for good: {indexes}."));
+    }
+    match pods.iter().filter(|pod| pod.phase() == "Failed").max_by_key(|pod| pod.created_at()) {
+        Some(last) => shown.push(pod::explain(last, snapshot)),
+        None if status.failed > Some(0) => it.note("Its failed pods have been deleted, and their output with them."),
+        None => {}
+    }
+    it.include(shown);
+    it
+}
+
+/// None where the limit is not on failed pods, but on restarts or for each index.
+fn tries(spec: &JobSpec, status: &JobStatus) -> Option<Share> {
+    let uncounted = status.uncounted_terminated_pods.iter().flat_map(|pods| &pods.failed).flatten().count();
+    let used = i64::from(status.failed.unwrap_or(0)) + uncounted as i64;
+    let allowed = i64::from(spec.backoff_limit?) + 1;
+    (spec.backoff_limit_per_index.is_none() && !restarts_in_place(spec)).then_some(Share { used, allowed })
+}
+
+fn restarts_in_place(spec: &JobSpec) -> bool {
+    spec.template.spec.as_ref().is_some_and(|pod| pod.restart_policy.as_deref() == Some("OnFailure"))
+}
+
+/// Pods that fail together can overshoot the limit.
+fn tries_text(Share { used, allowed }: Share) -> String {
+    format!("{} of {allowed} tries used", used.min(allowed))
+}
+
+fn when(condition: &JobCondition, snapshot: &Snapshot) -> String {
+    ago(condition.last_transition_time.as_ref().map(|time| time.0), snapshot.now)
+}
+
+fn failed(it: &mut Explanation, spec: &JobSpec, failure: &JobCondition, snapshot: &Snapshot) {
+    let reason = failure.reason.as_deref().unwrap_or("Failed");
+    let cause = match (reason, it.facts.tries, spec.active_deadline_seconds) {
+        ("BackoffLimitExceeded", Some(tries), _) => tries_text(tries),
+        ("BackoffLimitExceeded", ..) if restarts_in_place(spec) => {
+            it.advise("With restartPolicy: Never, a Job keeps its failed pods and their output.");
+            "its containers failed as often as its backoffLimit allows".to_owned()
+        }
+        ("DeadlineExceeded", _, Some(limit)) => {
+            it.advise("If it only needs longer, raise activeDeadlineSeconds.");
+            format!("it ran past its time limit of {}", span(limit.unsigned_abs()))
+        }
+        ("PodFailurePolicy", ..) => {
+            it.note(failure.message.as_deref().unwrap_or_default());
+            "its podFailurePolicy allows no retry of this failure".to_owned()
+        }
+        _ => failure.message.as_deref().unwrap_or(reason).to_owned(),
+    };
+    it.find(Health::Failed, reason, format!("It failed for good{}: {cause}.", when(failure, snapshot)));
+    it.advise(format!("To run it again, `kubectl delete {}` and apply it anew.", it.target()));
+}
+
+fn under_way(it: &mut Explanation, job: &Job, spec: &JobSpec, pods: &[Arc<Pod>], snapshot: &Snapshot) {
+    let active = pods.iter().filter(|pod| !pod.is_finished() && !pod.is_deleting()).count();
+    let manager = spec.managed_by.as_deref().filter(|name| *name != "kubernetes.io/job-controller");
+    if let Some(manager) = manager {
+        it.find(Health::Paused, "ManagedElsewhere", format!("coracle leaves it to {manager}, as managedBy asks."));
+    } else if spec.suspend == Some(true) {
+        it.find(Health::Paused, "Suspended", "It is suspended, and runs no pods.");
+        it.advise(format!(r#"Resume it with `kubectl patch {} -p '{{"spec":{{"suspend":false}}}}'`."#, it.target()));
+    } else if spec.parallelism == Some(0) {
+        it.find(Health::Paused, "NoParallelism", "Its parallelism is 0, so it runs no pods.");
+        it.advise(format!("Raise spec.parallelism with `kubectl edit {}`.", it.target()));
+    } else if let Some(next) = next_try(job, pods, snapshot.now) {
+        let tries = Share { used: next.tries_used as i64, allowed: next.tries_allowed as i64 };
+        let what = next.index.map_or("A pod".to_owned(), |index| format!("The pod of index {index}"));
+        let text = format!("{what} failed; {}; {}.", tries_text(tries), it.next_try(next.wait));
+        it.facts.tries = Some(tries);
+        it.find(Health::Failing, "RetryDelay", text);
+        it.advise(
+            "If the cause will pass, just wait. A Job's template cannot be changed: delete it and apply it anew.",
+        );
+    } else {
+        if active < spec.parallelism.unwrap_or(1).try_into().unwrap_or(0) {
+            failed_create(it, job, pods, snapshot);
+        }
+        if active > 0 {
+            it.find(Health::Progressing, "Running", format!("It is under way, with {}.", count(active, "pod")));
+        } else if it.summary.is_empty() {
+            let is_stopping = pods.iter().any(|pod| !pod.is_finished());
+            let text = if is_stopping { "It waits for a deleted pod to stop." } else { "It is about to create a pod." };
+            it.find(Health::Progressing, "Starting", text);
+        }
+        if let Some(tries) = it.facts.tries.filter(|tries| tries.used > 0) {
+            it.note(format!("So far {}.", tries_text(tries)));
+        }
+        note_restarts(it, spec, pods);
+    }
+}
+
+fn note_restarts(it: &mut Explanation, spec: &JobSpec, pods: &[Arc<Pod>]) {
+    let live = pods.iter().filter(|pod| !pod.is_finished()).flat_map(|pod| &pod.status);
+    let containers = live.flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses));
+    let used: i64 = containers.flatten().map(|container| i64::from(container.restart_count)).sum();
+    if restarts_in_place(spec) && used > 0 {
+        let allowed = spec.backoff_limit.unwrap_or(0).max(1).into();
+        it.note(format!("{used} of {allowed} restarts used. The Job fails when the last one is made."));
+        it.facts.tries = Some(Share { used, allowed });
+    }
+}

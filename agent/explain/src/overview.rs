@@ -1,0 +1,155 @@
+//! The whole cluster on one screen. The JSON form is a promise, and lists all the trouble that the screen cannot.
+
+use std::{cmp::Reverse, collections::BTreeSet, fmt};
+
+use coracle_client::Object;
+use coracle_model::pod::PodExt;
+use k8s_openapi::api::{apps::v1::DaemonSet, batch::v1::Job};
+use serde::Serialize;
+
+use crate::{
+    daemonset,
+    explanation::{Explanation, Health},
+    job, node, pod,
+    snapshot::{Snapshot, readiness},
+    subject::Topic,
+    text::{COLUMNS, count, cut},
+};
+
+/// At two lines each, these and the rest fill 24 lines.
+const SHOWN: usize = 8;
+
+/// What needs attention, worst first, and totals. Its text ends with a newline.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview {
+    trouble: Vec<Trouble>,
+    nodes: Nodes,
+    daemon_sets: DaemonSets,
+    jobs: Jobs,
+    pods: Pods,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Trouble {
+    kind: Topic,
+    name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    namespace: String,
+    health: Health,
+    reason: String,
+    summary: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_try_seconds: Option<u64>,
+    command: String,
+}
+
+#[derive(Serialize)]
+struct Nodes {
+    total: usize,
+    ready: usize,
+    offline: usize,
+    cordoned: usize,
+}
+
+#[derive(Serialize)]
+struct DaemonSets {
+    total: usize,
+    ok: usize,
+}
+
+#[derive(Serialize)]
+struct Jobs {
+    total: usize,
+    complete: usize,
+    failed: usize,
+}
+
+#[derive(Serialize)]
+struct Pods {
+    total: usize,
+    ready: usize,
+    succeeded: usize,
+    failed: usize,
+}
+
+impl Overview {
+    pub(crate) fn new(snapshot: &Snapshot, sets: &[DaemonSet], jobs: &[Job]) -> Self {
+        let owners: BTreeSet<_> = sets.iter().map(Object::uid).chain(jobs.iter().map(Object::uid)).collect();
+        let alone = snapshot.pods.iter().filter(|pod| pod.controller().is_none_or(|one| !owners.contains(&*one.uid)));
+        let mut all: Vec<_> = snapshot.nodes.values().map(|node| node::explain(node, snapshot)).collect();
+        all.extend(sets.iter().map(|set| daemonset::explain(set, snapshot)));
+        all.extend(jobs.iter().map(|job| job::explain(job, snapshot)));
+        // An offline node stands for its pods.
+        all.extend(alone.map(|pod| pod::explain(pod, snapshot)).filter(|pod| pod.reason != pod::NODE_OFFLINE));
+
+        let with = |kind, health| all.iter().filter(|one| (one.kind, one.health) == (kind, health)).count();
+        let in_phase = |phase| snapshot.pods.iter().filter(|pod| pod.phase() == phase).count();
+        let nodes = Nodes {
+            total: snapshot.nodes.len(),
+            ready: snapshot.nodes.values().filter_map(readiness).filter(|ready| ready.status == "True").count(),
+            offline: snapshot.nodes.keys().filter(|name| snapshot.is_offline(name)).count(),
+            cordoned: all.iter().filter(|one| one.facts.cordoned == Some(true)).count(),
+        };
+        let daemon_sets = DaemonSets { total: sets.len(), ok: with(Topic::DaemonSet, Health::Ok) };
+        let (complete, failed) = (with(Topic::Job, Health::Ok), with(Topic::Job, Health::Failed));
+        let ready = snapshot.pods.iter().filter(|pod| pod.is_ready());
+        let pods = Pods {
+            total: snapshot.pods.len(),
+            ready: ready.filter(|pod| pod.node_name().is_some_and(|node| !snapshot.is_offline(node))).count(),
+            succeeded: in_phase("Succeeded"),
+            failed: in_phase("Failed"),
+        };
+        let mut trouble: Vec<_> = all.into_iter().filter(|one| one.health.is_trouble()).map(Trouble::from).collect();
+        trouble.sort_by_key(|one| (Reverse(one.health), one.kind));
+        Self { trouble, nodes, daemon_sets, jobs: Jobs { total: jobs.len(), complete, failed }, pods }
+    }
+}
+
+impl From<Explanation> for Trouble {
+    fn from(it: Explanation) -> Self {
+        let command = format!("coracle why {}", it.target());
+        let Explanation { kind, name, namespace, health, reason, summary, facts, .. } = it;
+        Self { kind, name, namespace, health, reason, summary, next_try_seconds: facts.next_try_seconds, command }
+    }
+}
+
+impl fmt::Display for Overview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { trouble, nodes, daemon_sets: sets, jobs, pods } = self;
+        match trouble.len() {
+            0 => writeln!(f, "Nothing needs attention.")?,
+            1 => writeln!(f, "1 thing needs attention:")?,
+            many => writeln!(f, "{many} things need attention, worst first:")?,
+        }
+        let (shown, rest) = trouble.split_at(trouble.len().min(SHOWN));
+        for Trouble { health, summary, command, .. } in shown {
+            writeln!(f, "  {:<8} {command}\n{:11}{}", health.word(), "", cut(summary, COLUMNS - 11))?;
+        }
+        if !rest.is_empty() {
+            let kinds: BTreeSet<_> = rest.iter().map(|one| one.kind).collect();
+            let tally = |kind: &Topic| count(rest.iter().filter(|one| one.kind == *kind).count(), &kind.to_string());
+            let parts = kinds.iter().map(tally).collect::<Vec<_>>().join(", ");
+            writeln!(f, "  and {} more ({parts}); -o json lists all", rest.len())?;
+        }
+        writeln!(f)?;
+        let unfinished = jobs.total - jobs.complete - jobs.failed;
+        let unready = pods.total.saturating_sub(pods.ready + pods.succeeded + pods.failed);
+        let down = nodes.total - nodes.ready - nodes.offline;
+        let states =
+            [(nodes.ready, "ready"), (down, "not ready"), (nodes.offline, "offline"), (nodes.cordoned, "cordoned")];
+        totals(f, "Nodes", &states)?;
+        totals(f, "DaemonSets", &[(sets.ok, "rolled out"), (sets.total - sets.ok, "not settled")])?;
+        totals(f, "Jobs", &[(unfinished, "unfinished"), (jobs.complete, "complete"), (jobs.failed, "failed")])?;
+        let states =
+            [(pods.ready, "ready"), (unready, "not ready"), (pods.succeeded, "succeeded"), (pods.failed, "failed")];
+        totals(f, "Pods", &states)
+    }
+}
+
+fn totals(f: &mut fmt::Formatter<'_>, title: &str, states: &[(usize, &str)]) -> fmt::Result {
+    let present = states.iter().filter(|(number, _)| *number > 0);
+    let text = present.map(|(number, state)| format!("{number} {state}")).collect::<Vec<_>>().join(", ");
+    writeln!(f, "{title:<11}{}", if text.is_empty() { "none" } else { &text })
+}

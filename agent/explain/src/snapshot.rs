@@ -1,0 +1,58 @@
+//! What was read from the cluster, which is all that explaining may look at.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use coracle_client::Object;
+use coracle_clock::Timestamp;
+use coracle_model::pod::PodExt;
+use k8s_openapi::api::core::v1::{Event, Node, NodeCondition, Pod};
+
+#[derive(Default)]
+pub struct Snapshot {
+    /// By the server's clock, where that is known.
+    pub now: Timestamp,
+    pub nodes: BTreeMap<String, Node>,
+    /// By node name, and by that node's clock.
+    pub heartbeats: BTreeMap<String, Timestamp>,
+    pub pods: Vec<Arc<Pod>>,
+    /// By the UID of their object.
+    warnings: BTreeMap<String, Vec<Event>>,
+}
+
+impl Snapshot {
+    pub fn at(now: Timestamp) -> Self {
+        Self { now, ..Self::default() }
+    }
+
+    pub fn add_warning(&mut self, event: Event) {
+        self.warnings.entry(event.involved_object.uid.clone().unwrap_or_default()).or_default().push(event);
+    }
+
+    /// An object's warnings with this reason, the latest first.
+    pub fn warnings(&self, object: &dyn Object, reason: &str) -> Vec<&Event> {
+        let all = self.warnings.get(object.uid()).into_iter().flatten();
+        let mut found: Vec<_> = all.filter(|event| event.reason.as_deref() == Some(reason)).collect();
+        found.sort_by_key(|event| std::cmp::Reverse(last_seen(event)));
+        found
+    }
+
+    pub fn pods_of(&self, owner: &dyn Object) -> Vec<Arc<Pod>> {
+        self.pods.iter().filter(|pod| pod.controller().is_some_and(|named| named.uid == owner.uid())).cloned().collect()
+    }
+
+    pub fn pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Arc<Pod>> {
+        self.pods.iter().filter(move |pod| pod.node_name() == Some(node) && !pod.is_finished())
+    }
+
+    pub fn is_offline(&self, node: &str) -> bool {
+        self.nodes.get(node).and_then(readiness).is_some_and(|ready| ready.status == "Unknown")
+    }
+}
+
+pub fn last_seen(event: &Event) -> Timestamp {
+    event.last_timestamp.as_ref().map_or_else(|| event.created_at(), |time| time.0)
+}
+
+pub fn readiness(node: &Node) -> Option<&NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
+}
