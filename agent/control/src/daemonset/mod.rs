@@ -3,8 +3,10 @@
 //! It pins pods to their nodes and leaves binding them to the scheduler.
 
 mod apply;
+mod blocked;
 mod pin;
 mod plan;
+mod rollback;
 mod site;
 #[cfg(test)]
 mod tests;
@@ -28,6 +30,7 @@ use k8s_openapi::{
 };
 
 use self::plan::{Memory, Plan, Snapshot};
+pub use self::{blocked::ROLLOUT_BLOCKED, rollback::ROLLED_BACK};
 use crate::{
     driver::{Controller, Turn},
     workload::{
@@ -66,10 +69,10 @@ impl Controller for DaemonSetController {
         } else if change.kind == &kinds::POD || change.kind == &kinds::CONTROLLER_REVISION {
             claim::enqueue_owners::<DaemonSet>(change, view, enqueue);
         } else if let Some(node) = change.of::<Node>()
-            && node
-                .old
-                .zip(node.new)
-                .is_none_or(|(old, new)| (old.labels(), taints(&old)) != (new.labels(), taints(&new)))
+            && node.old.zip(node.new).is_none_or(|(old, new)| {
+                (old.labels(), taints(&old), site::is_online(&old))
+                    != (new.labels(), taints(&new), site::is_online(&new))
+            })
         {
             view.objects(&kinds::DAEMON_SET).for_each(|set| enqueue(Target::of::<DaemonSet>(set.key())));
         }
@@ -79,7 +82,7 @@ impl Controller for DaemonSetController {
         match self.decide(&target.key, turn) {
             None => Ok(()),
             Some((set, Work::Claim(claims))) => claims.settle(turn, &kinds::DAEMON_SET, &*set).await,
-            Some((set, Work::Apply(plan))) => apply::apply(turn, &set, *plan, &self.memories).await,
+            Some((set, Work::Apply(plan))) => apply::apply(turn, &set, *plan).await,
         }
     }
 }

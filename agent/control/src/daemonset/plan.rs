@@ -3,13 +3,20 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use coracle_client::{Object, Typed, Write};
-use k8s_openapi::api::{
-    apps::v1::{ControllerRevision, DaemonSet, DaemonSetSpec, DaemonSetStatus},
-    core::v1::{Node, Pod},
+use coracle_clock::Timestamp;
+use coracle_model::annotations::OfflineNodes;
+use k8s_openapi::{
+    api::{
+        apps::v1::{ControllerRevision, DaemonSet, DaemonSetCondition, DaemonSetSpec, DaemonSetStatus},
+        core::v1::{Node, Pod},
+    },
+    apimachinery::pkg::apis::meta::v1::Time,
 };
 
 use super::{
+    blocked::{ROLLOUT_BLOCKED, Waits},
     pin,
+    rollback::{self, ROLLED_BACK, Trials},
     site::{self, Daemon, Fit, Readiness, Site},
     update::{self, Budget},
     upkeep::{Brakes, upkeep},
@@ -25,7 +32,7 @@ use crate::workload::{
 const BURST: usize = 250;
 /// The older way of telling a pod's template: this label equals this annotation of the DaemonSet.
 const GENERATION_LABEL: &str = "pod-template-generation";
-const GENERATION_ANNOTATION: &str = "deprecated.daemonset.template.generation";
+pub(super) const GENERATION_ANNOTATION: &str = "deprecated.daemonset.template.generation";
 
 pub(super) struct Snapshot<'a> {
     pub(super) set: &'a DaemonSet,
@@ -42,22 +49,33 @@ pub(super) struct Memory {
     brakes: Brakes,
     /// For each node, the highest resourceVersion seen on a pod there. It sets a pod's name apart from its predecessor's.
     last_seen: BTreeMap<String, u64>,
-    /// The last revision that was seen available everywhere.
-    pub(super) rolled_out: Option<i64>,
+    waits: Waits,
+    trials: Trials,
 }
 
 /// The steps are listed in the order in which they happen.
 #[derive(Default)]
 pub(super) struct Plan {
+    /// Puts an earlier template back. The other steps are for when that is refused.
+    pub(super) rollback: Option<Write>,
     /// Stores the current revision.
     pub(super) revision: Option<Write>,
     pub(super) create: Vec<Pod>,
     pub(super) delete: Vec<Arc<Pod>>,
     pub(super) prune: Vec<Arc<ControllerRevision>>,
+    /// The number of the current revision and the write that marks it, when it is first seen to have rolled out whole.
+    pub(super) rolled_out: Option<(i64, Write)>,
     pub(super) status: DaemonSetStatus,
-    /// The number of the current revision, if it is available on every node that should have it.
-    pub(super) rolled_out: Option<i64>,
+    /// When there may be more to do for the pods.
     pub(super) wake_after: Option<Duration>,
+    /// When a rollout that has not moved by then is found blocked, or is undone.
+    pub(super) judge_after: Option<Duration>,
+}
+
+/// Why a condition is true.
+pub(super) struct Finding {
+    pub(super) reason: &'static str,
+    pub(super) message: String,
 }
 
 /// Plans for a DaemonSet that is not being deleted. None if it has no pod spec.
@@ -77,9 +95,11 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, memory: &mut Memor
     let daemons = pods.iter().map(|pod| Daemon {
         pod,
         is_new: current.made(pod) || (generation.is_some() && pod.label(GENERATION_LABEL) == generation),
+        is_recent: pod.label(GENERATION_LABEL) == generation,
         readiness: Readiness::of(pod, min_ready, time),
     });
-    let sites = site::survey(spec.template.spec.as_ref()?, nodes, daemons);
+    let policy = set.annotation(OfflineNodes::KEY).and_then(|text| OfflineNodes::parse(text).ok());
+    let sites = site::survey(spec.template.spec.as_ref()?, policy.unwrap_or(OfflineNodes::Wait), nodes, daemons);
     memory.brakes.advance(stored.observed_generation, time.ticks());
     memory.note(&sites, pods);
 
@@ -90,12 +110,24 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, memory: &mut Memor
         update::roll(&sites, budget, &mut steps);
     }
 
-    let status = status(&sites, set.metadata.generation, stored);
-    let everywhere = unless_zero(status.desired_number_scheduled);
-    let is_rolled_out =
-        everywhere.is_some() && [status.updated_number_scheduled, status.number_available] == [everywhere; 2];
+    let due = || sites.iter().filter(|site| site.is_due());
+    let is_whole = due().next().is_some() && due().all(Site::is_done);
+    // Once a rollout has ended, a pod that fails is no business of it. A node that catches up is.
+    let has_old = || due().flat_map(|site| &site.daemons).any(|daemon| !daemon.is_new);
+    let rolling = budget.filter(|_| !is_whole && (!current.has_rolled_out() || has_old()));
+    let (blocked, blocked_in) = memory.waits.judge(set, &sites, rolling, time.ticks());
+    memory.trials.advance(current.number, &sites, time.ticks());
+    let (rollback, rollback_in) = match rolling.and(history.fallback(&current)) {
+        Some(fallback) => memory.trials.judge(set, &sites, fallback),
+        None => (None, None),
+    };
+
+    let mut status = status(&sites, set.metadata.generation, stored);
+    set_condition(&mut status, ROLLOUT_BLOCKED, blocked, time.now());
+    set_condition(&mut status, ROLLED_BACK, rollback::finding(set), time.now());
     let warming = sites.iter().flat_map(|site| &site.daemons).filter_map(|daemon| daemon.readiness.available_in());
     Some(Plan {
+        rollback,
         create: steps
             .create
             .iter()
@@ -105,7 +137,8 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, memory: &mut Memor
         delete: steps.delete.into_iter().take(BURST).cloned().collect(),
         prune: history.expired(&current, amount(spec.revision_history_limit), pods),
         status,
-        rolled_out: is_rolled_out.then_some(current.number),
+        rolled_out: is_whole.then(|| current.mark_rolled_out()).flatten().map(|mark| (current.number, mark)),
+        judge_after: blocked_in.into_iter().chain(rollback_in).min(),
         wake_after: warming.chain(steps.retry_in).min(),
         revision: current.write,
     })
@@ -138,6 +171,27 @@ fn new_pod(snapshot: &Snapshot, spec: &DaemonSetSpec, hash: &str, node: &str, me
     pod_spec.tolerations = Some(pin::tolerations(pod_spec));
     pin::pin(pod_spec, node);
     pod
+}
+
+pub(super) fn condition<'a>(status: Option<&'a DaemonSetStatus>, name: &str) -> Option<&'a DaemonSetCondition> {
+    status?.conditions.as_ref()?.iter().find(|condition| condition.type_ == name && condition.status == "True")
+}
+
+/// A condition is either true or absent, so a DaemonSet without trouble has the status that Kubernetes would give it.
+fn set_condition(status: &mut DaemonSetStatus, name: &str, finding: Option<Finding>, now: Timestamp) {
+    let since = condition(Some(status), name).and_then(|stored| stored.last_transition_time.clone());
+    let wanted = finding.map(|Finding { reason, message }| DaemonSetCondition {
+        type_: name.to_owned(),
+        status: "True".to_owned(),
+        reason: Some(reason.to_owned()),
+        message: Some(message),
+        last_transition_time: since.or(Some(Time(now))),
+    });
+    let mut list = status.conditions.take().unwrap_or_default();
+    let place = list.iter().position(|condition| condition.type_ == name).unwrap_or(list.len());
+    list.retain(|condition| condition.type_ != name);
+    list.splice(place..place, wanted);
+    status.conditions = (!list.is_empty()).then_some(list);
 }
 
 fn status(sites: &[Site], generation: Option<i64>, stored: DaemonSetStatus) -> DaemonSetStatus {

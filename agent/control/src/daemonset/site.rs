@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use coracle_client::Object;
-use coracle_model::{placement, pod::PodExt};
-use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Toleration};
+use coracle_clock::Timestamp;
+use coracle_model::{annotations::OfflineNodes, placement, pod::PodExt};
+use k8s_openapi::api::core::v1::{Node, NodeCondition, Pod, PodSpec, Toleration};
 
 use super::pin;
 use crate::workload::Stopwatch;
@@ -21,9 +22,22 @@ pub(super) enum Fit {
     Missing,
 }
 
+/// Whether a node is in touch, and if not, what a rollout makes of that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Link {
+    Online,
+    /// Offline, and judged by its pods like any other node.
+    Offline,
+    /// Offline since before its update, and left as it is until it returns.
+    Skipped,
+    /// Offline since its update, which may be the cause. It is not skipped although others are.
+    Dropped,
+}
+
 pub(super) struct Site<'a> {
     pub(super) node: &'a str,
     pub(super) fit: Fit,
+    pub(super) link: Link,
     /// The most worth keeping first: bound, then oldest. Without those that are both finished and being deleted.
     pub(super) daemons: Vec<Daemon<'a>>,
 }
@@ -32,6 +46,8 @@ pub(super) struct Daemon<'a> {
     pub(super) pod: &'a Arc<Pod>,
     /// Made from the present template.
     pub(super) is_new: bool,
+    /// Made since the template last changed. After going back to an earlier template, a pod can be new without that.
+    pub(super) is_recent: bool,
     pub(super) readiness: Readiness,
 }
 
@@ -70,9 +86,38 @@ impl Daemon<'_> {
     pub(super) fn is_available(&self) -> bool {
         self.readiness == Readiness::Available
     }
+
+    /// Whether its node has said anything about it.
+    pub(super) fn is_reported(&self) -> bool {
+        let status = self.pod.status.as_ref();
+        self.pod.phase() != "Pending"
+            || status.is_some_and(|status| status.start_time.is_some() || status.container_statuses.is_some())
+    }
+
+    /// Whether this update can have run on a node that was found offline at `lost`. A pod can cut the link before
+    /// its first report gets out, so it is enough that it was bound.
+    fn may_have_run(&self, lost: Option<Timestamp>) -> bool {
+        let in_time = self.is_reported() || lost.is_none_or(|lost| self.pod.created_at() <= lost);
+        self.is_new && self.is_recent && self.pod.node_name().is_some() && in_time
+    }
 }
 
 impl<'a> Site<'a> {
+    /// Whether a rollout must reach this node before it is whole.
+    pub(super) fn is_due(&self) -> bool {
+        self.fit == Fit::Run && self.link != Link::Skipped
+    }
+
+    /// Its pod of the present template, unless that is being deleted.
+    pub(super) fn updated(&self) -> Option<&Daemon<'a>> {
+        self.staying().find(|daemon| daemon.is_new)
+    }
+
+    /// Whether all that it has is of the present template, and serves.
+    pub(super) fn is_done(&self) -> bool {
+        self.updated().is_some() && self.staying().all(|daemon| daemon.is_new && daemon.is_available())
+    }
+
     /// Its pods that are not being deleted.
     pub(super) fn staying(&self) -> impl Iterator<Item = &Daemon<'a>> {
         self.daemons.iter().filter(|daemon| !daemon.pod.is_deleting())
@@ -82,13 +127,15 @@ impl<'a> Site<'a> {
 /// A site for each node that exists or that a pod names, in the order of their names.
 pub(super) fn survey<'a>(
     template: &PodSpec,
+    policy: OfflineNodes,
     nodes: &'a [Arc<Node>],
     daemons: impl Iterator<Item = Daemon<'a>>,
 ) -> Vec<Site<'a>> {
     let tolerations = pin::tolerations(template);
-    let site = |node, fit| Site { node, fit, daemons: Vec::new() };
+    let site = |node, fit| Site { node, fit, link: Link::Offline, daemons: Vec::new() };
+    let nodes: BTreeMap<_, _> = nodes.iter().map(|node| (node.name(), &**node)).collect();
     let mut sites: BTreeMap<_, _> =
-        nodes.iter().map(|node| (node.name(), site(node.name(), fit(template, &tolerations, node)))).collect();
+        nodes.iter().map(|(&name, node)| (name, site(name, fit(template, &tolerations, node)))).collect();
     for daemon in daemons.filter(|daemon| !(daemon.pod.is_finished() && daemon.pod.is_deleting())) {
         if let Some(node) = pin::node_of(daemon.pod) {
             sites.entry(node).or_insert_with(|| site(node, Fit::Missing)).daemons.push(daemon);
@@ -96,8 +143,28 @@ pub(super) fn survey<'a>(
     }
     for site in sites.values_mut() {
         site.daemons.sort_by_key(|&Daemon { pod, .. }| (pod.node_name().is_none(), pod.created_at(), pod.name()));
+        let node = nodes.get(site.node).copied();
+        let lost = node.and_then(ready_condition).filter(|ready| ready.status != "True");
+        let lost = lost.and_then(|ready| ready.last_transition_time.as_ref()).map(|time| time.0);
+        site.link = match policy {
+            _ if node.is_some_and(is_online) => Link::Online,
+            OfflineNodes::Wait => Link::Offline,
+            OfflineNodes::Skip if site.daemons.iter().any(|daemon| daemon.may_have_run(lost)) => Link::Dropped,
+            OfflineNodes::Skip => Link::Skipped,
+        };
     }
     sites.into_values().collect()
+}
+
+/// Ready, and rid of the taints that lag behind that condition. Tolerating them does not bring a node back.
+pub(super) fn is_online(node: &Node) -> bool {
+    let lost = ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"];
+    ready_condition(node).is_some_and(|ready| ready.status == "True")
+        && !placement::taints(node).iter().any(|taint| lost.contains(&taint.key.as_str()))
+}
+
+fn ready_condition(node: &Node) -> Option<&NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
 }
 
 fn fit(template: &PodSpec, tolerations: &[Toleration], node: &Node) -> Fit {

@@ -1,12 +1,12 @@
 //! The rolling update: which old pods to replace now, within the budget.
 //!
-//! Each node's [`Stage`] is worked out first, and the budget is spent from those stages alone. So the nodes that hold
-//! an update up are the ones whose stage [uses the budget](Stage::uses_budget).
+//! Each node's [`Stage`] is worked out first, and the budget is spent from the stages and links. So the nodes that hold
+//! an update up are the ones that [use the budget](Budget::is_used_by).
 
 use k8s_openapi::{api::apps::v1::DaemonSetSpec, apimachinery::pkg::util::intstr::IntOrString};
 
 use super::{
-    site::{Daemon, Fit, Readiness, Site},
+    site::{Daemon, Fit, Link, Readiness, Site},
     upkeep::Steps,
 };
 use crate::workload::amount;
@@ -36,6 +36,15 @@ impl Budget {
             0 => Self::Unavailable(nodes(rolling.max_unavailable).max(1)),
             surge => Self::Surge(surge),
         })
+    }
+
+    pub(super) fn limit(self) -> usize {
+        let (Self::Unavailable(limit) | Self::Surge(limit)) = self;
+        limit
+    }
+
+    pub(super) fn is_used_by(self, site: &Site) -> bool {
+        is_involved(site) && (site.link == Link::Dropped || Stage::of(site).uses_budget(self))
     }
 }
 
@@ -80,12 +89,10 @@ impl<'s, 'a> Stage<'s, 'a> {
 
 /// Adds the next steps of the update. Upkeep creates the replacements of deleted pods later.
 pub(super) fn roll<'a>(sites: &[Site<'a>], budget: Budget, steps: &mut Steps<'a>) {
-    let involved = sites.iter().filter(|site| site.fit == Fit::Run || !site.daemons.is_empty());
-    let stages: Vec<_> = involved.map(|site| (site, Stage::of(site))).collect();
-    let (Budget::Unavailable(limit) | Budget::Surge(limit)) = budget;
-    let mut room = limit.saturating_sub(stages.iter().filter(|(_, stage)| stage.uses_budget(budget)).count());
+    let stages: Vec<_> = sites.iter().filter(|site| is_involved(site)).map(|site| (site, Stage::of(site))).collect();
+    let mut room = budget.limit().saturating_sub(sites.iter().filter(|site| budget.is_used_by(site)).count());
     let served = stages.iter().filter(|(_, stage)| stage.is_served()).count();
-    let mut spare = served.saturating_sub(sites.iter().filter(|site| site.fit == Fit::Run).count());
+    let mut spare = served.saturating_sub(sites.iter().filter(|site| site.is_due()).count());
 
     for (site, stage) in stages {
         match (budget, stage) {
@@ -99,6 +106,10 @@ pub(super) fn roll<'a>(sites: &[Site<'a>], budget: Budget, steps: &mut Steps<'a>
             _ => {}
         }
     }
+}
+
+fn is_involved(site: &Site) -> bool {
+    site.link != Link::Skipped && (site.fit == Fit::Run || !site.daemons.is_empty())
 }
 
 /// An old pod that serves takes one from `allowance`; one that does not is replaced for nothing.

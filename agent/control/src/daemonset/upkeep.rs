@@ -6,7 +6,7 @@ use coracle_client::retry::Backoff;
 use coracle_model::pod::PodExt;
 use k8s_openapi::api::core::v1::Pod;
 
-use super::site::{Daemon, Fit, Readiness, Site};
+use super::site::{Daemon, Fit, Link, Readiness, Site};
 
 const FAILED_POD_DELAY: Backoff = Backoff::seconds(1, 15 * 60);
 const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(30 * 60);
@@ -54,6 +54,7 @@ pub(super) fn upkeep<'a>(sites: &[Site<'a>], surge: bool, brakes: &mut Brakes) -
     for site in sites {
         let pods = site.staying().map(|daemon| daemon.pod);
         match site.fit {
+            Fit::Run | Fit::Keep if site.link == Link::Skipped => {}
             Fit::Run | Fit::Keep => steps.tend(site, surge, brakes),
             Fit::Leave => steps.delete.extend(pods),
             // Bound ones are for the collector of pods, which first makes sure that the node is gone.

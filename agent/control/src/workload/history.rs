@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_client::{Object, Write};
-use coracle_model::names;
+use coracle_model::{annotations::ROLLED_OUT, kinds, names};
 use k8s_openapi::{
     api::{
         apps::v1::ControllerRevision,
@@ -16,7 +16,7 @@ use k8s_openapi::{
 };
 use serde_json::{Value, json};
 
-use super::template::set;
+use super::{claim::patch_as_seen, template::set};
 
 /// On a revision, and on the pods made from it.
 pub(crate) const HASH_LABEL: &str = "controller-revision-hash";
@@ -38,6 +38,8 @@ pub(crate) struct Current {
     pub(crate) hash: String,
     /// The hashes of adopted revisions that hold the same template.
     aliases: Vec<String>,
+    /// The stored revision, if it needs no `write`.
+    stored: Option<Arc<ControllerRevision>>,
     /// What must be written before a pod names this revision.
     pub(crate) write: Option<Write>,
 }
@@ -46,6 +48,18 @@ impl Current {
     /// Whether the pod was made from this template.
     pub(crate) fn made(&self, pod: &Pod) -> bool {
         pod.label(HASH_LABEL).is_some_and(|hash| hash == self.hash || self.aliases.iter().any(|alias| alias == hash))
+    }
+
+    /// Whether it has rolled out whole since it last became the current one.
+    pub(crate) fn has_rolled_out(&self) -> bool {
+        self.stored.as_deref().and_then(rolled_out_as) == Some(self.number)
+    }
+
+    /// Records that it has rolled out whole. None if that is known, or if the revision has yet to be stored.
+    pub(crate) fn mark_rolled_out(&self) -> Option<Write> {
+        let revision = self.stored.as_ref().filter(|_| !self.has_rolled_out())?;
+        let metadata = json!({"annotations": {ROLLED_OUT: self.number.to_string()}});
+        Some(patch_as_seen(&kinds::CONTROLLER_REVISION, &**revision, metadata))
     }
 }
 
@@ -65,6 +79,7 @@ impl History<'_> {
                 number: found.revision.max(next),
                 hash: hash_of(found).to_owned(),
                 aliases: same.iter().map(|revision| hash_of(revision).to_owned()).collect(),
+                stored: (found.revision >= next).then(|| found.clone()),
                 write: (found.revision < next).then(renumbered),
             });
         }
@@ -79,7 +94,15 @@ impl History<'_> {
             Some(_) => return None,
             None => Some(Write::create(&self.revision(name, &hash, next, data))),
         };
-        Some(Current { number: next, hash, aliases: Vec::new(), write })
+        Some(Current { number: next, hash, aliases: Vec::new(), stored: None, write })
+    }
+
+    /// The last revision that rolled out whole, unless that is the current one.
+    pub(crate) fn fallback(&self, current: &Current) -> Option<&ControllerRevision> {
+        let marked = self.revisions.iter().filter_map(|revision| Some((rolled_out_as(revision)?, &**revision)));
+        let (_, last) = marked.max_by_key(|(number, _)| *number)?;
+        let hash = hash_of(last);
+        (hash != current.hash && current.aliases.iter().all(|alias| alias != hash)).then_some(last)
     }
 
     fn revision(&self, name: String, hash: &str, number: i64, data: Value) -> ControllerRevision {
@@ -96,16 +119,26 @@ impl History<'_> {
         ControllerRevision { metadata, revision: number, data: Some(RawExtension(data)) }
     }
 
-    /// The old revisions beyond `limit`, lowest first, sparing those that one of `pods` was made from.
+    /// The old revisions beyond `limit`, lowest first, sparing the fallback and those that `pods` were made from.
     pub(crate) fn expired(&self, current: &Current, limit: usize, pods: &[Arc<Pod>]) -> Vec<Arc<ControllerRevision>> {
         let mut old: Vec<_> = self.revisions.iter().filter(|revision| hash_of(revision) != current.hash).collect();
         old.sort_by_key(|revision| revision.revision);
         let excess = old.len().saturating_sub(limit);
         let in_use =
             |revision: &ControllerRevision| pods.iter().any(|pod| pod.label(HASH_LABEL) == Some(hash_of(revision)));
+        let fallback = self.fallback(current).map(Object::name);
         // One that a finalizer holds is as good as gone; deleting it again would never end.
-        old.into_iter().filter(|old| !in_use(old)).take(excess).filter(|old| !old.is_deleting()).cloned().collect()
+        old.into_iter()
+            .filter(|old| !in_use(old))
+            .take(excess)
+            .filter(|old| !old.is_deleting() && Some(old.name()) != fallback)
+            .cloned()
+            .collect()
     }
+}
+
+fn rolled_out_as(revision: &ControllerRevision) -> Option<i64> {
+    revision.annotation(ROLLED_OUT)?.parse().ok()
 }
 
 fn hash_of(revision: &ControllerRevision) -> &str {

@@ -51,7 +51,7 @@ async fn serve(cluster: &Cluster) {
 }
 
 /// The node and version of each ready pod, such as `a1 b2`.
-async fn serving(cluster: &Cluster) -> String {
+pub(super) async fn serving(cluster: &Cluster) -> String {
     let pods = cluster.list::<Pod>().await.into_iter().filter(|pod| pod.is_ready());
     let mut all: Vec<_> =
         pods.map(|pod| format!("{}{}", node_of(&pod).unwrap(), pod.label("version").unwrap())).collect();

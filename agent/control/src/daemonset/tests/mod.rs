@@ -2,6 +2,7 @@
 
 mod cluster;
 mod tables;
+mod unattended;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use serde_json::{Value, json};

@@ -1,16 +1,17 @@
 //! The DaemonSet planner, case by case. A pod's node is the first letter of its name. Every plan is made at second 0.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use coracle_client::Object;
+use coracle_model::annotations::{OfflineNodes, ROLLBACK_AFTER, ROLLED_OUT};
 use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Node};
 use serde_json::{Value, json};
 
 use super::{daemon_set, rolling, template};
 use crate::{
     daemonset::{
-        pin,
-        plan::{Memory, Plan, Snapshot, plan},
+        ROLLOUT_BLOCKED, pin,
+        plan::{Memory, Plan, Snapshot, condition, plan},
     },
     testing::node,
     workload::{
@@ -142,7 +143,7 @@ fn the_status_judges_each_node_by_its_first_pod() {
         "desiredNumberScheduled": 2, "currentNumberScheduled": 2, "numberMisscheduled": 1,
         "numberReady": 2, "numberAvailable": 1, "numberUnavailable": 1, "updatedNumberScheduled": 1,
     });
-    assert_eq!((json!(plan.status), plan.rolled_out), (expected, None));
+    assert_eq!((json!(plan.status), plan.rolled_out.is_some()), (expected, false));
 }
 
 #[test]
@@ -164,5 +165,123 @@ fn a_revision_name_that_other_content_holds_raises_the_collision_count() {
             (plan.status.collision_count, plan.create.len(), plan.revision.is_none()),
             (collisions, created, true)
         );
+    }
+}
+
+/// The plan for a DaemonSet with this annotation, once nothing has changed for `seconds`. Version 0 rolled out whole.
+fn after(seconds: u64, annotation: (&str, &str), changes: Value, nodes: &[Arc<Node>], pods: Vec<PodBuilder>) -> Plan {
+    let pods: Vec<_> = pods.into_iter().map(PodBuilder::build).collect();
+    let (mut set, mut whole) = (daemon_set(changes), (*revision("0", 1)).clone());
+    set.metadata.annotations = Some([(annotation.0.into(), annotation.1.into())].into());
+    whole.metadata.annotations = Some([(ROLLED_OUT.into(), "1".into())].into());
+    let revisions = &[Arc::new(whole), revision("1", 2)];
+    let snapshot = Snapshot { set: &set, nodes, pods: &pods, revisions, revision_named: &|_| None, taken: &|_| false };
+    let (mut time, mut memory) = (Stopwatch::at(at(0)), Memory::default());
+    plan(&snapshot, &mut time, &mut memory);
+    time.advance(at(0), Duration::from_secs(seconds));
+    plan(&snapshot, &mut time, &mut memory).unwrap()
+}
+
+fn blocked(plan: &Plan) -> Option<String> {
+    condition(Some(&plan.status), ROLLOUT_BLOCKED)?.reason.clone()
+}
+
+/// A new pod of which its node has said nothing.
+fn unreported(name: &str) -> PodBuilder {
+    new(name).with("status", json!({}))
+}
+
+fn unschedulable(name: &str) -> PodBuilder {
+    let mut spec = Default::default();
+    pin::pin(&mut spec, &name[..1]);
+    let conditions = json!([{"type": "PodScheduled", "status": "False"}]);
+    unreported(name).with("spec", json!(spec)).with("status.conditions", conditions)
+}
+
+fn waiting(name: &str, reason: &str) -> PodBuilder {
+    let state = json!({"waiting": {"reason": reason}});
+    let status = json!({"name": "main", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+    unreported(name).with("status.containerStatuses", json!([status]))
+}
+
+#[test]
+#[rustfmt::skip]
+fn only_a_node_that_went_offline_before_its_update_is_skipped() {
+    let mut nodes = nodes(None);
+    let lost = json!([{"type": "Ready", "status": "Unknown", "lastTransitionTime": at(-100)}]);
+    nodes[2] = Arc::new(node("c").status("conditions", lost).taint("node.kubernetes.io/unreachable", "NoSchedule").build());
+    let mut tolerant = template("1");
+    tolerant["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+    let surge = || rolling(0, 1);
+    for (case, changes, on_c, expected) in [
+        ("its old pod is left alone", json!({}), vec![sick(old("c"))], "-a"),
+        ("stuck terminating", json!({}), vec![sick(old("c")).deleted(-1)], "-a"),
+        ("between two pods", json!({}), vec![], "-a"),
+        ("its new pod was never bound", json!({}), vec![unschedulable("c")], "-a"),
+        ("or was made too late", json!({}), vec![unreported("c").created(-50)], "-a"),
+        ("it gets no pod that tolerates it", json!({"template": tolerant}), vec![], "-a"),
+        ("its new pod may have run", json!({}), vec![unreported("c")], "NodeOffline"),
+        ("it did run", json!({}), vec![sick(new("c"))], "NodeOffline"),
+        ("and still looks ready", json!({}), vec![new("c")], "NodeOffline"),
+        ("or was deleted since", json!({}), vec![sick(new("c")).deleted(-1)], "NodeOffline"),
+        ("it takes one of a larger budget", rolling(2, 0), vec![sick(new("c"))], "-a"),
+        ("surge, before", surge(), vec![sick(old("c")), unschedulable("c2")], "+a"),
+        ("surge, after", surge(), vec![sick(new("c"))], "NodeOffline"),
+    ] {
+        let plan = after(0, (OfflineNodes::KEY, "skip"), changes, &nodes, [vec![old("a"), old("b")], on_c].concat());
+        let created = plan.create.iter().map(|pod| format!("+{}", pin::node_of(pod).unwrap()));
+        let deleted = plan.delete.iter().map(|pod| format!("-{}", pod.name()));
+        assert_eq!(created.chain(deleted).chain(blocked(&plan)).collect::<Vec<_>>().join(" "), expected, "{case}");
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_rollout_is_blocked_once_its_step_is_overdue_and_nothing_else_can_move() {
+    let first = |pod| vec![pod, old("b"), old("c")];
+    let probed = json!([{"name": "main", "readinessProbe": {"initialDelaySeconds": 100}}]);
+    for (case, changes, pods, expected) in [
+        ("not ready", json!({}), first(sick(new("a"))), Some((30, "PodNotReady"))),
+        ("as its probe foretold", json!({}), first(sick(new("a")).with("spec.containers", probed)), Some((130, "PodNotReady"))),
+        ("pulling", json!({}), first(waiting("a", "ContainerCreating")), Some((300, "PodNotReady"))),
+        ("no such image", json!({}), first(waiting("a", "ErrImagePull")), Some((0, "PodNotReady"))),
+        ("not created", json!({}), vec![old("b"), old("c")], Some((30, "PodNotReady"))),
+        ("no room", json!({}), first(unschedulable("a")), Some((30, "PodUnschedulable"))),
+        ("past its grace", json!({}), first(old("a").deleted(-1)), Some((60, "PodTerminating"))),
+        ("the last node", rolling(2, 0), vec![new("a"), new("b"), sick(new("c"))], Some((30, "PodNotReady"))),
+        ("surge", rolling(0, 1), [first(old("a")), vec![sick(new("a2"))]].concat(), Some((30, "PodNotReady"))),
+        ("budget to spare", rolling(2, 0), first(sick(new("a"))), None),
+        ("warming", json!({"minReadySeconds": 9999}), vec![new("a"), new("b"), new("c")], None),
+        ("OnDelete", json!({"updateStrategy": {"type": "OnDelete"}}), first(sick(new("a"))), None),
+    ] {
+        let plan = |seconds| after(seconds, (OfflineNodes::KEY, "wait"), changes.clone(), &nodes(None), pods.clone());
+        let (due, reason) = expected.unzip();
+        assert_eq!(blocked(&plan(due.unwrap_or(3600))).as_deref(), reason, "{case}");
+        if let Some(early) = due.and_then(|due| due.checked_sub(1)).map(plan) {
+            assert_eq!((blocked(&early), early.judge_after), (None, Some(Duration::from_secs(1))), "{case}");
+        }
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn only_a_new_pod_that_fails_on_a_node_in_touch_brings_a_rollback() {
+    for (case, changes, taint, on_c, expected) in [
+        ("not ready", json!({}), None, sick(new("c")), true),
+        ("no such image", json!({}), None, waiting("c", "ImagePullBackOff"), true),
+        ("no room", json!({}), None, unschedulable("c"), true),
+        ("rejected", json!({}), None, new("c").exited(1, -1), true),
+        ("offline", json!({}), OFFLINE, sick(new("c")), false),
+        ("perhaps offline", json!({}), None, unreported("c"), false),
+        ("kept out by a taint", json!({}), Some(("x", "NoSchedule")), unschedulable("c"), false),
+        ("an old pod", json!({}), None, sick(old("c")), false),
+        ("warming", json!({"minReadySeconds": 9999}), None, new("c"), false),
+        ("OnDelete", json!({"updateStrategy": {"type": "OnDelete"}}), None, sick(new("c")), false),
+    ] {
+        let undone = [9, 10].map(|seconds| {
+            let pods = vec![old("a"), old("b"), on_c.clone()];
+            after(seconds, (ROLLBACK_AFTER, "10s"), changes.clone(), &nodes(taint), pods).rollback.is_some()
+        });
+        assert_eq!(undone, [false, expected], "{case}");
     }
 }
