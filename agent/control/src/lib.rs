@@ -3,6 +3,7 @@
 //! Everything here reads one shared cache and writes through the API client. It knows nothing of SQLite, HTTP or Linux.
 
 pub mod daemonset;
+mod disruption;
 pub mod driver;
 mod garbage;
 pub mod job;
@@ -53,6 +54,8 @@ pub async fn run_with(scheduler: scheduler::Scheduler, context: Context, setting
         Arc::new(node::NodeTainter::default()),
         Arc::new(taint_eviction::TaintEviction::default()),
         Arc::new(pod_gc::PodCollector::default()),
+        Arc::new(disruption::BudgetController::default()),
+        Arc::new(disruption::StaleDisruptions::default()),
     ];
     let mut tasks = JoinSet::new();
     for controller in controllers {

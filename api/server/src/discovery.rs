@@ -109,7 +109,12 @@ fn subresource(kind: &Kind, part: Subresource) -> Value {
         Subresource::Status => (kind.name, &["get", "patch", "update"]),
         Subresource::Finalize => (kind.name, &["update"]),
         Subresource::Binding => ("Binding", &["create"]),
+        Subresource::Eviction => ("Eviction", &["create"]),
         Subresource::Log => (kind.name, &["get"]),
     };
-    json!({"name": format!("{}/{}", kind.plural, part.name()), "singularName": "", "namespaced": kind.namespaced, "kind": body, "verbs": verbs})
+    let mut entry = json!({"name": format!("{}/{}", kind.plural, part.name()), "singularName": "", "namespaced": kind.namespaced, "kind": body, "verbs": verbs});
+    if part == Subresource::Eviction {
+        (entry["group"], entry["version"]) = ("policy".into(), "v1".into());
+    }
+    entry
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use coracle_client::transport::Body;
 use coracle_model::{FieldError, Kind};
-use http::{Response, StatusCode};
+use http::{Response, StatusCode, header::RETRY_AFTER};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -29,6 +29,8 @@ struct Details {
     kind: &'static str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     causes: Vec<Value>,
+    #[serde(rename = "retryAfterSeconds", skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u32>,
 }
 
 impl Failure {
@@ -111,7 +113,13 @@ impl Failure {
         let dot = if group.is_empty() { "" } else { "." };
         let cause =
             |error: &FieldError| json!({"reason": error.reason(), "message": error.message(), "field": error.path});
-        let details = Details { name: name.to_owned(), group, kind, causes: errors.iter().map(cause).collect() };
+        let details = Details {
+            name: name.to_owned(),
+            group,
+            kind,
+            causes: errors.iter().map(cause).collect(),
+            retry_after: None,
+        };
         let message = format!("{kind}{dot}{group} {name:?} is invalid: {listed}");
         Self { details: Some(Box::new(details)), ..Self::new(StatusCode::UNPROCESSABLE_ENTITY, message) }
     }
@@ -122,12 +130,26 @@ impl Failure {
     }
 
     pub(crate) fn with_cause(mut self, reason: &str, field: &str, message: String) -> Self {
-        self.details.get_or_insert_default().causes.push(json!({"reason": reason, "message": message, "field": field}));
+        let mut cause = json!({"reason": reason, "message": message});
+        if !field.is_empty() {
+            cause["field"] = field.into();
+        }
+        self.details.get_or_insert_default().causes.push(cause);
         self
     }
 
+    /// Has clients repeat the request by themselves.
+    pub(crate) fn retry_after(mut self, seconds: u32) -> Self {
+        self.details.get_or_insert_default().retry_after = Some(seconds);
+        self
+    }
+
+    pub(crate) fn without_reason(self) -> Self {
+        Self { reason: "", ..self }
+    }
+
     fn about(self, kind: &Kind, name: &str) -> Self {
-        let details = Details { name: name.to_owned(), group: kind.group, kind: kind.plural, causes: Vec::new() };
+        let details = Details { name: name.to_owned(), group: kind.group, kind: kind.plural, ..Details::default() };
         Self { details: Some(Box::new(details)), ..self }
     }
 
@@ -138,8 +160,11 @@ impl Failure {
     pub(crate) fn status(&self) -> Value {
         let mut status = json!({
             "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
-            "message": self.message, "reason": self.reason, "code": self.code.as_u16(),
+            "message": self.message, "code": self.code.as_u16(),
         });
+        if !self.reason.is_empty() {
+            status["reason"] = self.reason.into();
+        }
         if let Some(details) = &self.details {
             status["details"] = json!(details);
         }
@@ -147,7 +172,11 @@ impl Failure {
     }
 
     pub(crate) fn into_response(self) -> Response<Body> {
-        json_response(self.code, &self.status())
+        let mut response = json_response(self.code, &self.status());
+        if let Some(seconds) = self.details.and_then(|details| details.retry_after) {
+            response.headers_mut().insert(RETRY_AFTER, seconds.into());
+        }
+        response
     }
 }
 

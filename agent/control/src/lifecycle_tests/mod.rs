@@ -1,5 +1,6 @@
 //! What becomes of nodes that fail and of their pods, with every controller running against the real server.
 
+mod budgets;
 mod collection;
 mod eviction;
 mod silence;

@@ -23,6 +23,7 @@ pub struct Kind {
 pub enum Subresource {
     Status,
     Binding,
+    Eviction,
     Finalize,
     Log,
 }
@@ -33,6 +34,7 @@ impl Subresource {
         match self {
             Self::Status => "status",
             Self::Binding => "binding",
+            Self::Eviction => "eviction",
             Self::Finalize => "finalize",
             Self::Log => "log",
         }

@@ -22,7 +22,7 @@ mod workload;
 pub use kind::{Kind, Subresource};
 pub use rules::{Part, Policy};
 
-use Subresource::{Binding, Finalize, Log, Status};
+use Subresource::{Binding, Eviction, Finalize, Log, Status};
 
 pub static NAMESPACE: Kind = Kind::cluster("", "Namespace", "namespaces", &namespace::Namespace)
     .short_names(&["ns"])
@@ -31,7 +31,7 @@ pub static NODE: Kind = Kind::cluster("", "Node", "nodes", &node::Node).short_na
 pub static POD: Kind = Kind::namespaced("", "Pod", "pods", &pod::Pod)
     .short_names(&["po"])
     .categories(&["all"])
-    .subresources(&[Status, Binding, Log]);
+    .subresources(&[Status, Binding, Eviction, Log]);
 pub static EVENT: Kind = Kind::namespaced("", "Event", "events", &event::Event).short_names(&["ev"]);
 pub static SERVICE_ACCOUNT: Kind =
     Kind::namespaced("", "ServiceAccount", "serviceaccounts", &service_account::ServiceAccount).short_names(&["sa"]);

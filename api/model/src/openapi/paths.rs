@@ -87,6 +87,7 @@ fn endpoints(kind: &Kind) -> Option<Vec<Endpoint>> {
         let (ty, actions) = match subresource {
             Subresource::Status => (ty, vec![Read, Replace, Patch]),
             Subresource::Binding => (schema::of("v1", "Binding")?, vec![Create]),
+            Subresource::Eviction => (schema::of("policy/v1", "Eviction")?, vec![Create]),
             Subresource::Finalize => (ty, vec![Replace]),
             Subresource::Log => (ty, vec![ReadLog]),
         };
@@ -121,11 +122,12 @@ fn operation(kind: &Kind, endpoint: &Endpoint, action: Action, schemas: &mut Sch
     let group = if kind.group.is_empty() { "core" } else { kind.group.trim_end_matches(".k8s.io") };
     let scope: String = group.split('.').chain([kind.version]).map(capitalized).collect();
     let collection = if matches!(action, Action::DeleteCollection) { "Collection" } else { "" };
+    let body_version = if endpoint.ty.name() == "Eviction" { "policy/v1" } else { &api_version };
     let mut operation = json!({
         "operationId": format!("{verb}{scope}{collection}{}", endpoint.noun),
         "parameters": parameters,
         "x-kubernetes-action": name,
-        "x-kubernetes-group-version-kind": group_version_kind(&api_version, endpoint.ty.name()),
+        "x-kubernetes-group-version-kind": group_version_kind(body_version, endpoint.ty.name()),
     });
 
     let object = schemas.refer_to(endpoint.ty);

@@ -14,11 +14,13 @@ use super::{
     stamp, take_metadata, text,
 };
 use crate::{
-    Api, Failure, User, access::{Edit, restrict}, admission,
+    Api, Failure, User,
+    access::{Edit, restrict},
+    admission,
     failure::success,
     filter::Filter,
     objects::{Pages, object_key},
-    parameters::{check_choice, is_dry_run},
+    parameters::{Parameters, check_choice, is_dry_run},
     present::{Form, ListWriter, json_response, response},
     route::Resource,
 };
@@ -30,12 +32,12 @@ const FOREGROUND: &str = "foregroundDeletion";
 const MAX_ANSWER: usize = 1 << 20;
 
 #[derive(Default)]
-struct Options {
+pub(super) struct Options {
     grace_seconds: Option<i64>,
     cascade: Option<Cascade>,
-    uid: String,
-    version: String,
-    dry_run: bool,
+    pub uid: String,
+    pub version: String,
+    pub dry_run: bool,
     /// Who asks, if their rights may depend on the object.
     user: Option<User>,
 }
@@ -111,7 +113,7 @@ async fn delete(api: &Api, kind: &'static Kind, key: &ObjectKey, options: &Optio
 }
 
 /// The object as a deletion leaves it. A repeated deletion may shorten the grace period, never lengthen it.
-fn mark(kind: &Kind, mut object: Value, options: &Options, now: Timestamp) -> Value {
+pub(super) fn mark(kind: &Kind, mut object: Value, options: &Options, now: Timestamp) -> Value {
     let asked = options.grace_seconds.map(|seconds| if seconds < 0 { 1 } else { seconds });
     let later =
         |time: Timestamp, seconds: i64| time.checked_add(SignedDuration::from_secs(seconds)).unwrap_or(Timestamp::MAX);
@@ -162,10 +164,13 @@ fn set_cascade(kind: &Kind, object: &mut Value, asked: Option<Cascade>) {
 }
 
 impl Options {
-    /// From the body, and from the query for what the body leaves open.
     fn read(call: &Call) -> Result<Self, Failure> {
         let body = if call.body.is_empty() { Value::Null } else { call.decode("v1", OPTIONS)?.object };
-        let query = &call.parameters;
+        Self::parse(call, &body, &call.parameters)
+    }
+
+    /// From the body, and from the query for what the body leaves open.
+    pub(super) fn parse(call: &Call, body: &Value, query: &Parameters) -> Result<Self, Failure> {
         let policy = body["propagationPolicy"].as_str().or(query.text("propagationPolicy"));
         check_choice(OPTIONS, "propagationPolicy", policy, &["Foreground", "Background", "Orphan"])?;
         let orphan = body["orphanDependents"].as_bool().or(query.flag("orphanDependents"));

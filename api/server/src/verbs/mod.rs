@@ -4,6 +4,7 @@ mod bind;
 mod body;
 pub(crate) mod create;
 mod delete;
+mod evict;
 mod list;
 mod log;
 mod modify;
@@ -64,6 +65,7 @@ pub(crate) async fn dispatch(
             (StatusCode::OK, update::patch(&call, part, warnings).await?)
         }
         (&Method::POST, Some(Subresource::Binding)) => return bind::serve(&call, warnings).await,
+        (&Method::POST, Some(Subresource::Eviction)) => return evict::serve(&call, warnings).await,
         (&Method::DELETE, None) => return delete::one(&call, form, warnings).await,
         _ => return Err(Failure::method_not_allowed()),
     };

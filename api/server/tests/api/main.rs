@@ -2,6 +2,7 @@
 
 mod admission;
 mod client;
+mod evictions;
 mod harness;
 mod nodes;
 mod reads;
