@@ -7,8 +7,8 @@ use crate::{
     explanation::{Explanation, Health, Rollout},
     snapshot::Snapshot,
     subject::Topic,
-    text::ago,
-    workload::{deletion, failed_create, inherit, troubled},
+    text::{ago, count},
+    workload::{deletion, failed_create, inherit, starting, troubled},
 };
 
 pub fn explain(set: &DaemonSet, snapshot: &Snapshot) -> Explanation {
@@ -20,8 +20,11 @@ pub fn explain(set: &DaemonSet, snapshot: &Snapshot) -> Explanation {
         failed_create(&mut it, set, &pods, snapshot);
     }
     progress(&mut it, set, &status);
-    let shown = troubled(pods.iter(), snapshot);
+    let mut shown = troubled(pods.iter(), snapshot);
     inherit(&mut it, &shown);
+    if shown.is_empty() {
+        shown.extend(starting(&pods, snapshot));
+    }
     it.include(shown);
     it
 }
@@ -73,7 +76,7 @@ fn progress(it: &mut Explanation, set: &DaemonSet, status: &DaemonSetStatus) {
         it.find(Health::Ok, "RolledOut", counts);
     }
     if status.number_misscheduled > 0 {
-        let left_out = status.number_misscheduled;
-        it.note(format!("Not counted: its pods on {left_out} more that are offline or no longer suit it."));
+        let left_out = count(status.number_misscheduled.unsigned_abs() as usize, "more node");
+        it.note(format!("Not counted, for being offline or no longer suitable: {left_out} with a pod."));
     }
 }

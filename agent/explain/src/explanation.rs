@@ -184,7 +184,9 @@ impl Explanation {
     fn write(&self, f: &mut fmt::Formatter<'_>, indent: &str) -> fmt::Result {
         let (inner, deeper) = (format!("{indent}  "), format!("{indent}    "));
         let place = self.facts.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
-        wrap(f, indent, &deeper, &format!("{}/{}{place}: {}", self.kind, self.name, self.summary))?;
+        // A summary that quotes a pod need not, where the pod follows.
+        let own = self.pods.iter().find_map(|pod| self.summary.strip_suffix(&pod.summary)).unwrap_or(&self.summary);
+        wrap(f, indent, &deeper, &format!("{}/{}{place}: {own}", self.kind, self.name))?;
         self.details.iter().try_for_each(|detail| wrap(f, &inner, &deeper, detail))?;
         for Output { container, previous, lines, unavailable } in &self.output {
             let title = format!("Last output of {container}{}", if *previous { ", previous run" } else { "" });

@@ -16,7 +16,7 @@ use crate::{
     snapshot::Snapshot,
     subject::Topic,
     text::{ago, count, span},
-    workload::{deletion, failed_create, inherit, troubled},
+    workload::{deletion, failed_create, inherit, starting, troubled},
 };
 
 pub fn explain(job: &Job, snapshot: &Snapshot) -> Explanation {
@@ -41,6 +41,9 @@ pub fn explain(job: &Job, snapshot: &Snapshot) -> Explanation {
     } else if !job.is_deleting() {
         under_way(&mut it, job, spec, &pods, snapshot);
         inherit(&mut it, &shown);
+        if shown.is_empty() {
+            shown.extend(starting(&pods, snapshot));
+        }
     }
     if wanted > 1 {
         it.note(format!("{done} of {wanted} pods have succeeded."));

@@ -10,10 +10,10 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use crate::{
     explanation::{Explanation, Health, Share},
     pod::NODE_OFFLINE,
-    snapshot::{Snapshot, readiness},
+    snapshot::{LATE, Snapshot, readiness},
     subject::Topic,
     text::{age, ago, clean, count, some_of, span},
-    workload::{PATIENCE_SECONDS, deletion, patience, troubled},
+    workload::{deletion, patience, troubled},
 };
 
 const PRESSURES: [(&str, &str); 3] =
@@ -42,8 +42,11 @@ fn contact(it: &mut Explanation, node: &Node, snapshot: &Snapshot) {
     it.facts.heartbeat_age_seconds = silence;
     match readiness(node) {
         Some(ready) if ready.status == "True" => {
-            it.find(Health::Ok, "Ready", "It is online and ready.");
-            if heartbeat.is_some() && silence.is_none_or(|seconds| seconds > PATIENCE_SECONDS) {
+            match snapshot.lateness(name) {
+                Some(_) => it.find(Health::Progressing, "Late", "Its heartbeat is late: it may be going offline."),
+                None => it.find(Health::Ok, "Ready", "It is online and ready."),
+            }
+            if heartbeat.is_some() && silence.is_none_or(|seconds| seconds > *LATE.end()) {
                 it.note("The date of its heartbeat does not fit that: its clock may be wrong.");
             }
         }

@@ -1,11 +1,16 @@
 //! What was read from the cluster, which is all that explaining may look at.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
 use coracle_client::Object;
 use coracle_clock::Timestamp;
 use coracle_model::pod::PodExt;
 use k8s_openapi::api::core::v1::{Event, Node, NodeCondition, Pod};
+
+use crate::text::age;
+
+/// Heartbeats come every 10 seconds, and a node that is silent for a minute has been declared offline.
+pub const LATE: RangeInclusive<u64> = 15..=60;
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -42,6 +47,12 @@ impl Snapshot {
 
     pub fn pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Arc<Pod>> {
         self.pods.iter().filter(move |pod| pod.node_name() == Some(node) && !pod.is_finished())
+    }
+
+    /// For how many seconds a node has been missing its heartbeats, if it is not yet declared offline.
+    pub fn lateness(&self, node: &str) -> Option<u64> {
+        let silence = age(*self.heartbeats.get(node)?, self.now)?;
+        (LATE.contains(&silence) && !self.is_offline(node)).then_some(silence)
     }
 
     pub fn is_offline(&self, node: &str) -> bool {

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use coracle_client::Object;
+use coracle_clock::Timestamp;
+use coracle_model::pod::PodExt;
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::{
@@ -16,7 +18,7 @@ use crate::{
 pub const PATIENCE_SECONDS: u64 = 60;
 
 /// Progressing at first, and blocked once it has lasted.
-pub fn patience(since: coracle_clock::Timestamp, snapshot: &Snapshot) -> Health {
+pub fn patience(since: Timestamp, snapshot: &Snapshot) -> Health {
     match age(since, snapshot.now) {
         Some(PATIENCE_SECONDS..) => Health::Blocked,
         _ => Health::Progressing,
@@ -54,6 +56,12 @@ pub fn failed_create(it: &mut Explanation, owner: &dyn Object, pods: &[Arc<Pod>]
 
 pub fn troubled<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, snapshot: &Snapshot) -> Vec<Explanation> {
     pods.map(|pod| pod::explain(pod, snapshot)).filter(|pod| pod.health.is_trouble()).collect()
+}
+
+/// For an owner with no trouble to show: the oldest pod that is still on its way.
+pub fn starting(pods: &[Arc<Pod>], snapshot: &Snapshot) -> Option<Explanation> {
+    let on_its_way = pods.iter().filter(|pod| !pod.is_ready() && !pod.is_finished());
+    on_its_way.min_by_key(|pod| pod.created_at()).map(|pod| pod::explain(pod, snapshot))
 }
 
 /// Makes the trouble of an owner's pods its own.

@@ -21,6 +21,8 @@ use crate::{
 /// The longest that a node waits before it restarts a container or pulls again.
 const LONGEST_DELAY: u64 = 300;
 const PULL_DELAY: Backoff = Backoff::seconds(10, LONGEST_DELAY);
+/// The reasons of a run whose end nobody saw.
+const LOST: [&str; 2] = ["ContainerStatusUnknown", "Unknown"];
 
 struct Case<'a> {
     pod: &'a Pod,
@@ -145,7 +147,7 @@ impl Case<'_> {
             let text =
                 format!("{title} runs again after {}. Before that it {}.", self.restarts(), self.ending(it, end));
             // A crash loop is also seen in the moments in which it runs.
-            if is_fresh && self.status.restart_count > 1 && end.exit_code != 0 {
+            if is_fresh && self.status.restart_count > 1 && end.exit_code != 0 && !LOST.contains(&failure_reason(end)) {
                 it.find(Health::Failing, "Restarting", text);
             } else {
                 it.note(text);
@@ -165,7 +167,7 @@ impl Case<'_> {
             let text = format!("{title} runs, but is not ready: it has not passed its {probe} probe.");
             it.find(patience(since, self.snapshot), "NotReady", text);
             if let Some(event) = self.warnings("Unhealthy").first() {
-                it.note(event.message.as_deref().unwrap_or_default());
+                it.note(event.message.as_deref().unwrap_or_default().trim_end_matches([':', ' ']));
             }
             it.advise(format!("If the program is up, check the {probe}Probe in {}.", source(self.pod)));
             self.want_output(it, false);
@@ -194,7 +196,7 @@ impl Case<'_> {
                 ("ran out of memory", advice)
             }
             ("StartError", _) => ("could not be started", format!("Check the command and image in {source}.")),
-            ("ContainerStatusUnknown" | "Unknown", _) => ("was lost, as in a power cut,", String::new()),
+            _ if LOST.contains(&reason) => ("was lost, as in a power cut,", String::new()),
             (_, Some(message)) => {
                 it.note(message);
                 ("ended after failing a probe", format!("If the program was well, loosen that probe in {source}."))

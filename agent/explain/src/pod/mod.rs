@@ -33,6 +33,9 @@ pub fn explain(pod: &Pod, snapshot: &Snapshot) -> Explanation {
         container::explain_all(&mut it, pod, spec, snapshot);
         settle(&mut it, pod, spec, snapshot);
     }
+    if let Some(seconds) = pod.node_name().and_then(|node| snapshot.lateness(node)).filter(|_| !pod.is_finished()) {
+        it.note(format!("Its node has not been heard from for {seconds}s, so this may be out of date."));
+    }
     if let Some(node) = pod.node_name().filter(|node| snapshot.is_offline(node)) {
         it.output.iter_mut().for_each(|run| run.unavailable = Some(clean(&format!("node {node} is offline"))));
     }

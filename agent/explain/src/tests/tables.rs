@@ -193,7 +193,10 @@ fn a_job_tells_its_outcome_or_what_holds_it() {
     let later = json!({"metadata": {"creationTimestamp": at(-1)}});
     snapshot.pods.push(Arc::new(a_pod("p", all([owned_by("Job", "sync"), later]))));
     let it = job::explain(&a_job(json!({"spec": {"parallelism": 2, "completions": 2}})), &snapshot);
-    assert_says(&it, &["under way", "0 of 2", "!refuses"]);
+    assert_says(&it, &["under way", "0 of 2", "!refuses", "pod/p on node up: It waits for its node", "!heard from"]);
+    snapshot.heartbeats.insert("up".into(), at(-25));
+    assert_says(&job::explain(&a_job(json!({})), &snapshot), &["not been heard from for 25s"]);
+    assert_says(&node::explain(&snapshot.nodes["up"], &snapshot), &["heartbeat is late"]);
 }
 
 fn a_set(updated: i32, more: Value) -> DaemonSet {
