@@ -21,12 +21,10 @@ use super::{
     plan::{Finding, GENERATION_ANNOTATION},
     site::{Daemon, Fit, Link, Readiness, Site},
 };
+use crate::vigil;
 
 /// The condition of a DaemonSet whose template was put there by an automatic rollback.
 pub const ROLLED_BACK: &str = "RolledBack";
-
-/// A node has been silent for this long by the time that it is found offline.
-const UNNOTICED: Duration = Duration::from_secs(50);
 
 /// For how long each node has tried the current revision in vain. Replacing a Failed pod does not reset it.
 #[derive(Default)]
@@ -53,7 +51,8 @@ impl Trials {
         for site in sites.iter().filter(|site| !site.updated().is_some_and(Daemon::is_available)) {
             let mut trial = before.remove(site.node).unwrap_or_default();
             if trial.is_running {
-                let silent = if site.link == Link::Online { Duration::ZERO } else { UNNOTICED };
+                // A node has been silent for a while by the time that it is found offline.
+                let silent = if site.link == Link::Online { Duration::ZERO } else { vigil::GRACE };
                 trial.spent = trial.spent.saturating_add(passed).saturating_sub(silent);
             }
             trial.is_running = is_trying(site);

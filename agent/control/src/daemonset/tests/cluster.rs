@@ -4,9 +4,16 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use coracle_client::{Object, ObjectKey, Propagation, Write};
+use async_trait::async_trait;
+use coracle_client::{
+    Client, Error, Object, ObjectKey, Propagation, Query, Write,
+    cache::{Change, Target, View},
+};
 use coracle_clock::Instant;
-use coracle_model::{kinds, pod::PodExt};
+use coracle_model::{
+    kinds::{self, Subresource},
+    pod::PodExt,
+};
 use k8s_openapi::api::{
     apps::v1::{ControllerRevision, DaemonSet},
     core::v1::{Node, Pod},
@@ -16,6 +23,7 @@ use serde_json::{Value, json};
 use super::{daemon_set, rolling, template};
 use crate::{
     daemonset::{DaemonSetController, pin::node_of},
+    driver::{Controller, Turn},
     testing::{self, Cluster, Fault, node},
     workload::builders::{at, pod, second},
 };
@@ -101,6 +109,48 @@ async fn g2_a_node_that_fails_every_pod_is_retried_ever_slower_and_stops_no_roll
     assert!(!cluster.events("FailedDaemonPod").await.is_empty());
     let status = cluster.get::<DaemonSet>("ds").await.status.unwrap();
     assert_eq!((status.observed_generation, status.number_available), (Some(2), Some(2)));
+}
+
+/// The controller in a cluster where each pod for node a has failed before the next sync. No sync may fail.
+struct AlwaysFailedOnA(DaemonSetController, Client);
+
+#[async_trait]
+impl Controller for AlwaysFailedOnA {
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    fn observe(&self, change: &Change, view: &View, enqueue: &mut dyn FnMut(Target)) {
+        self.0.observe(change, view, enqueue);
+    }
+
+    async fn sync(&self, target: &Target, turn: &Turn<'_>) -> Result<(), Error> {
+        self.0.sync(target, turn).await.expect("a sync failed");
+        let pods = self.1.list::<Pod>(&Query::default()).await?.items;
+        for pod in pods.iter().filter(|pod| node_of(pod) == Some("a") && !pod.is_finished()) {
+            let fail = Write::merge(&kinds::POD, pod.key(), &json!({"status": {"phase": "Failed"}}));
+            turn.write(&fail.through(Subresource::Status)).await?;
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn g2_pods_that_are_failed_when_first_seen_fail_no_sync_and_stop_no_rollout() {
+    let mut cluster = Cluster::start().await;
+    for name in ["a", "b", "c"] {
+        cluster.create(node(name).build()).await;
+    }
+    cluster.drive(AlwaysFailedOnA(DaemonSetController::default(), cluster.user.clone()));
+    cluster.create(daemon_set(rolling(2, 0))).await;
+    serve(&cluster).await;
+    update(&cluster, "2").await;
+    for expected in ["c1", "b2"] {
+        assert_eq!(serving(&cluster).await, expected, "b and c are never both down");
+        let [next] = pending(&cluster).await.try_into().unwrap();
+        pod(next.name()).ready(second(&cluster)).report(&cluster).await;
+    }
+    assert_eq!(serving(&cluster).await, "b2 c2");
 }
 
 #[tokio::test(start_paused = true)]

@@ -123,6 +123,28 @@ async fn g5_a_pod_that_fails_while_events_are_held_back_is_not_forgotten() {
     assert_eq!(scheduler.check_invariant(), Ok(()));
 }
 
+/// The cache already has its watch, so only a view that the scheduler opened for itself would be held back.
+#[tokio::test(start_paused = true)]
+async fn g5_a_failed_pod_is_not_looked_for_in_any_other_view() {
+    let mut cluster = Cluster::start().await;
+    cluster.create(node("n").build()).await;
+    for (verb, path) in [("WATCH", "/pods"), ("GET", "/pods")] {
+        cluster.faults.always(verb, path, Fault::Delay(Duration::from_secs(1)));
+    }
+    let scheduler = Scheduler::new(cluster.context.clone());
+    let running = scheduler.clone();
+    cluster.spawn(async move { running.run().await });
+    submit(&cluster, big()).await;
+    assert_eq!(scheduler.check_invariant(), Ok(()));
+
+    cluster.faults.heal();
+    cluster.run_for(Duration::from_secs(2)).await;
+    assert_eq!(scheduler.check_invariant(), Ok(()));
+    cluster.create(roomy()).await;
+    cluster.run_for(Duration::from_secs(2)).await;
+    assert_eq!(node_of(&cluster, "big").await.as_deref(), Some("roomy"));
+}
+
 #[tokio::test(start_paused = true)]
 async fn g5_under_random_faults_no_pod_is_lost_and_no_node_is_overfilled() {
     for seed in 0..8 {
