@@ -5,8 +5,10 @@
 
 mod random;
 mod wall;
+mod watched;
 
 pub use jiff::{SignedDuration, Timestamp};
 pub use random::Random;
 pub use tokio::time::Instant;
 pub use wall::{Clock, elapsed, remaining};
+pub use watched::{Changes, Watched};

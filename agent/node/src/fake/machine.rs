@@ -21,6 +21,7 @@ pub struct FakeMachine {
 #[derive(Default)]
 struct State {
     boots: u32,
+    size: Option<(u64, u64)>,
     records: BTreeMap<String, Vec<u8>>,
     /// Removed since the last save, so a power cut brings them back.
     removed: BTreeMap<String, Vec<u8>>,
@@ -35,6 +36,10 @@ struct State {
 impl FakeMachine {
     pub fn new(address: IpAddr) -> Self {
         Self { address, state: Mutex::default() }
+    }
+
+    pub fn set_size(&self, cpus: u64, memory_bytes: u64) {
+        self.state.lock().size = Some((cpus, memory_bytes));
     }
 
     /// How many records have been written.
@@ -88,10 +93,11 @@ impl FakeMachine {
 impl Machine for FakeMachine {
     async fn facts(&self) -> io::Result<Facts> {
         let boot_id = format!("boot-{}", self.state.lock().boots);
+        let (cpus, memory_bytes) = self.state.lock().size.unwrap_or((4, 4 << 30));
         let (architecture, session) = ("amd64".into(), boot_id.clone());
         Ok(Facts {
-            cpus: 4,
-            memory_bytes: 4 << 30,
+            cpus,
+            memory_bytes,
             disk_bytes: 32 << 30,
             architecture,
             boot_id,

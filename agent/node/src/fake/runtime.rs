@@ -8,13 +8,12 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use coracle_clock::{Clock, Instant};
+use coracle_clock::{Clock, Instant, Watched};
 use coracle_runtime::{
     Container, ContainerSpec, Error, Exit, ExitCause, LogOptions, Output, Runtime, Sandbox, SandboxSpec, Stop,
 };
 use futures_util::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 use crate::pod::sleep_until_some;
 
@@ -48,7 +47,7 @@ type Author = Box<dyn FnMut(&ContainerSpec) -> Script + Send>;
 pub struct FakeRuntime {
     clock: Clock,
     author: Mutex<Author>,
-    world: watch::Sender<World>,
+    world: Watched<World>,
 }
 
 #[derive(Default)]
@@ -74,7 +73,7 @@ impl Entry {
 
 impl FakeRuntime {
     pub fn new(clock: Clock) -> Self {
-        Self { clock, author: Mutex::new(Box::new(|_| Script::default())), world: watch::Sender::default() }
+        Self { clock, author: Mutex::new(Box::new(|_| Script::default())), world: Watched::default() }
     }
 
     /// Decides what each container does that is started from now on.

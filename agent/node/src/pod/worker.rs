@@ -146,7 +146,7 @@ impl Worker {
                     Err(failure) => super::pass_on_panic(failure),
                 },
                 Ok(()) = wanted.changed() => {}
-                Ok(()) = places.changed() => if let Sandbox::Failed { .. } = self.state.sandbox {
+                () = places.changed() => if let Sandbox::Failed { .. } = self.state.sandbox {
                     self.state.sandbox = Sandbox::Absent;
                 },
                 () = sleep_until_some([plan.wake_at, self.save_at, self.release_at].into_iter().flatten().min()) => {}
