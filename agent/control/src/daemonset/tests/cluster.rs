@@ -24,7 +24,7 @@ use super::{daemon_set, rolling, template};
 use crate::{
     daemonset::{DaemonSetController, pin::node_of},
     driver::{Controller, Turn},
-    testing::{self, Cluster, Fault, node},
+    testing::{self, Cluster, Fault, Faults, node},
     workload::builders::{at, pod, second},
 };
 
@@ -112,7 +112,7 @@ async fn g2_a_node_that_fails_every_pod_is_retried_ever_slower_and_stops_no_roll
 }
 
 /// The controller in a cluster where each pod for node a has failed before the next sync. No sync may fail.
-struct AlwaysFailedOnA(DaemonSetController, Client);
+struct AlwaysFailedOnA(DaemonSetController, Client, Faults);
 
 #[async_trait]
 impl Controller for AlwaysFailedOnA {
@@ -126,6 +126,7 @@ impl Controller for AlwaysFailedOnA {
 
     async fn sync(&self, target: &Target, turn: &Turn<'_>) -> Result<(), Error> {
         self.0.sync(target, turn).await.expect("a sync failed");
+        assert!(self.2.calls("POST", "/pods").len() < 20, "pods are replaced without a pause");
         let pods = self.1.list::<Pod>(&Query::default()).await?.items;
         for pod in pods.iter().filter(|pod| node_of(pod) == Some("a") && !pod.is_finished()) {
             let fail = Write::merge(&kinds::POD, pod.key(), &json!({"status": {"phase": "Failed"}}));
@@ -141,7 +142,7 @@ async fn g2_pods_that_are_failed_when_first_seen_fail_no_sync_and_stop_no_rollou
     for name in ["a", "b", "c"] {
         cluster.create(node(name).build()).await;
     }
-    cluster.drive(AlwaysFailedOnA(DaemonSetController::default(), cluster.user.clone()));
+    cluster.drive(AlwaysFailedOnA(DaemonSetController::default(), cluster.user.clone(), cluster.faults.clone()));
     cluster.create(daemon_set(rolling(2, 0))).await;
     serve(&cluster).await;
     update(&cluster, "2").await;
