@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use coracle_client::{Client, Recorder, Transport, remote::Remote};
+use coracle_client::{Client, Recorder, Transport, remote::Remote, retry::Backoff};
 use coracle_clock::{Clock, Instant, Random};
 
 use crate::{
     Fatal,
     cli::AgentOptions,
     data_dir::{DataDir, Role},
-    identity::{self, Enrolment},
+    identity::Enrolment,
     node, process,
 };
 
@@ -63,6 +63,6 @@ async fn keep_link(remote: &Remote, endpoint: Arc<dyn Transport>) -> String {
             Err(error) => tracing::debug!("cannot open the link: {error}"),
         }
         failures = failures.saturating_add(1);
-        tokio::time::sleep(Random::system().stretch(identity::RETRY.after(failures), 0.1)).await;
+        tokio::time::sleep(Random::system().stretch(Backoff::TO_SERVER.after(failures), 0.1)).await;
     }
 }

@@ -3,7 +3,7 @@
 //! The key is stored before it is first sent, so a join that is cut short can be repeated under the same name. Once the
 //! file has a certificate the token is never used again: otherwise deleting the Node would not revoke the device.
 
-use std::{fs, io::ErrorKind, path::Path, sync::Arc, time::Duration};
+use std::{fs, io::ErrorKind, path::Path, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use coracle_client::{
@@ -24,8 +24,6 @@ use crate::{
     node,
 };
 
-/// For every attempt to reach the server.
-pub const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(7));
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -131,6 +129,6 @@ async fn ask(client: &Client, token: &Token, request: &join::Request) -> Result<
             Err(_) => {}
         }
         failures = failures.saturating_add(1);
-        tokio::time::sleep(RETRY.after(failures)).await;
+        tokio::time::sleep(Backoff::TO_SERVER.after(failures)).await;
     }
 }

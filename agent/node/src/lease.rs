@@ -16,7 +16,7 @@ use crate::node::Context;
 const INTERVAL: Duration = Duration::from_secs(10);
 const DURATION_SECONDS: u32 = 40;
 /// For every write that the node repeats until the server takes it.
-pub const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(7));
+pub const RETRY: Backoff = Backoff::TO_SERVER;
 
 pub async fn run(context: &Context, own_node: &watch::Sender<Option<Arc<Node>>>, reconnected: &Notify) -> Infallible {
     let (options, mut failures) = (&context.options, 0u32);

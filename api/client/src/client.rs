@@ -1,6 +1,6 @@
 //! Requests, and the retries that every one of them gets.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use coracle_model::Kind;
@@ -10,12 +10,11 @@ use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    ApiError, Error, Metadata, ObjectKey, Reply, Transport, Typed, Write, retry,
-    transport::{Body, TransportError, read_whole},
+    ApiError, Error, Metadata, ObjectKey, Reply, Transport, Typed, Write,
+    retry::{self, Answer},
+    transport::{Body, SILENCE, TransportError, full, read_whole},
 };
 
-/// How long one attempt may take to deliver its head, and again its body. Streams have no limit.
-const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_BODY: usize = 64 << 20;
 const PAGE_SIZE: &str = "500";
 
@@ -115,15 +114,28 @@ impl Client {
 
     /// Sends any request, and reads the whole of a successful answer.
     pub async fn fetch(&self, request: Request<Bytes>) -> Result<Bytes, Error> {
-        collect(self.open(request).await?.into_body()).await
+        collect(self.exchange(request, Answer::Whole).await?.into_body()).await
     }
 
     /// Sends any request, and returns a successful answer as soon as its head has come.
     pub async fn open(&self, request: Request<Bytes>) -> Result<Response<Body>, Error> {
+        self.exchange(request, Answer::Stream).await
+    }
+
+    async fn attempt(&self, request: Request<Bytes>, answer: Answer) -> Result<Response<Body>, TransportError> {
+        let (head, body) =
+            timeout(SILENCE, self.0.send(request)).await.map_err(|_| TransportError::TimedOut)??.into_parts();
+        Ok(Response::from_parts(
+            head,
+            if answer == Answer::Whole { full(read_whole(body, MAX_BODY).await?) } else { body },
+        ))
+    }
+
+    async fn exchange(&self, request: Request<Bytes>, answer: Answer) -> Result<Response<Body>, Error> {
         let mut retries = 0;
         let response = loop {
-            let outcome = timeout(TIMEOUT, self.0.send(request.clone())).await.unwrap_or(Err(TransportError::TimedOut));
-            match retry::request_delay(request.method(), outcome.as_ref(), retries) {
+            let outcome = self.attempt(request.clone(), answer).await;
+            match retry::request_delay(request.method(), answer, outcome.as_ref(), retries) {
                 Some(delay) => sleep(delay).await,
                 None => break outcome?,
             }
@@ -177,5 +189,43 @@ pub(crate) fn request(method: Method, target: &str, body: Bytes) -> Request<Byte
 }
 
 pub(crate) async fn collect(body: Body) -> Result<Bytes, Error> {
-    Ok(timeout(TIMEOUT, read_whole(body, MAX_BODY)).await.map_err(|_| TransportError::TimedOut)??)
+    Ok(read_whole(body, MAX_BODY).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures_util::{StreamExt, stream};
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::transport::streamed;
+
+    /// Answers each request with the next script: `.` is a byte after 50 s, `!` a break, and `?` no answer at all.
+    struct Scripted(Mutex<Vec<&'static str>>);
+
+    #[async_trait::async_trait]
+    impl Transport for Scripted {
+        async fn send(&self, _: Request<Bytes>) -> Result<Response<Body>, TransportError> {
+            let script = self.0.lock().remove(0);
+            if script == "?" {
+                std::future::pending::<()>().await;
+            }
+            Ok(Response::new(streamed(stream::iter(script.bytes()).then(|step| async move {
+                sleep(Duration::from_secs(50)).await;
+                if step == b'.' { Ok(Bytes::from_static(b".")) } else { Err("reset") }
+            }))))
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_read_goes_on_and_a_broken_read_or_silent_watch_is_repeated_but_no_write_is() {
+        let client = |scripts: &[&'static str]| Client::new(Arc::new(Scripted(Mutex::new(scripts.to_vec()))));
+        let [read, write] = [Method::GET, Method::POST].map(|method| request(method, "/", Bytes::new()));
+        assert_eq!(client(&[".!", "...."]).fetch(read.clone()).await.unwrap(), "....");
+        assert!(client(&[".!", "."]).fetch(write).await.is_err());
+        assert!(client(&["?", "."]).open(read.clone()).await.is_ok());
+        assert_eq!(client(&["?", "."]).fetch(read).await, Err(TransportError::TimedOut.into()));
+    }
 }

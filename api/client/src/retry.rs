@@ -15,6 +15,11 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// For whatever a node repeats until its server takes it.
+    pub const TO_SERVER: Self = Self::new(Duration::from_millis(200), Duration::from_secs(7));
+    /// For a container that keeps ending, and an image that cannot be pulled.
+    pub const CONTAINER: Self = Self::seconds(10, 300);
+
     pub const fn new(first: Duration, cap: Duration) -> Self {
         assert!(
             !first.is_zero() && first.as_nanos() <= cap.as_nanos(),
@@ -64,12 +69,21 @@ impl Attempts {
     }
 }
 
+/// How much of an answer belongs to one attempt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Whole,
+    /// Only its head, as for a watch.
+    Stream,
+}
+
 /// How long to wait before sending a request again, or None to give its outcome to the caller.
 ///
 /// Any request is repeated when the server says when. Only a read is repeated after a broken connection, since a
 /// write may have taken effect.
 pub(crate) fn request_delay<B>(
     method: &Method,
+    answer: Answer,
     outcome: Result<&Response<B>, &TransportError>,
     retries: u32,
 ) -> Option<Duration> {
@@ -82,6 +96,9 @@ pub(crate) fn request_delay<B>(
             Some(Duration::from_secs(seconds.into()))
         }
         Err(TransportError::Reset(_)) if method == Method::GET => Some(Duration::from_secs(1)),
+        Err(TransportError::TimedOut) if method == Method::GET && answer == Answer::Stream => {
+            Some(Duration::from_secs(1))
+        }
         _ => None,
     }
 }
@@ -111,7 +128,11 @@ mod tests {
             ("broken write", Method::POST, Err(TransportError::Reset(String::new())), 0, None),
             ("refused read", Method::GET, Err(TransportError::Refused(String::new())), 0, None),
         ] {
-            assert_eq!(request_delay(&method, outcome.as_ref(), retries), seconds.map(Duration::from_secs), "{case}");
+            assert_eq!(
+                request_delay(&method, Answer::Whole, outcome.as_ref(), retries),
+                seconds.map(Duration::from_secs),
+                "{case}"
+            );
         }
     }
 

@@ -5,6 +5,9 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 
+/// How long an answer may keep the client waiting for its head, or for more of its body. A slow link is no failure.
+pub(crate) const SILENCE: std::time::Duration = std::time::Duration::from_secs(60);
+
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A response body, which may be a stream.
@@ -48,7 +51,7 @@ pub fn streamed<E: Into<BoxError>>(
 /// Reads a whole body of at most `limit` bytes.
 pub async fn read_whole(mut body: Body, limit: usize) -> Result<Bytes, TransportError> {
     let mut whole = Vec::new();
-    while let Some(frame) = body.frame().await {
+    while let Some(frame) = tokio::time::timeout(SILENCE, body.frame()).await.map_err(|_| TransportError::TimedOut)? {
         let frame = frame.map_err(|error| TransportError::Reset(format!("the answer broke off: {error}")))?;
         whole.extend_from_slice(&frame.into_data().unwrap_or_default());
         if whole.len() > limit {

@@ -98,7 +98,7 @@ impl Waits {
 }
 
 fn is_unfinished(site: &Site) -> bool {
-    site.is_due() && !site.is_done()
+    site.has_dropped() || site.is_due() && !site.is_done()
 }
 
 fn awaits_its_turn(site: &Site) -> bool {

@@ -99,7 +99,10 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, memory: &mut Memor
         readiness: Readiness::of(pod, min_ready, time),
     });
     let policy = set.annotation(OfflineNodes::KEY).and_then(|text| OfflineNodes::parse(text).ok());
-    let sites = site::survey(spec.template.spec.as_ref()?, policy.unwrap_or(OfflineNodes::Wait), nodes, daemons);
+    let mut sites = site::survey(spec.template.spec.as_ref()?, policy.unwrap_or(OfflineNodes::Wait), nodes, daemons);
+    if policy == Some(OfflineNodes::Skip) {
+        site::let_settle(&mut sites, nodes, min_ready, time);
+    }
     memory.brakes.advance(stored.observed_generation, time.ticks());
     memory.note(&sites, pods);
 
@@ -111,7 +114,8 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, memory: &mut Memor
     }
 
     let due = || sites.iter().filter(|site| site.is_due());
-    let is_whole = due().next().is_some() && due().all(Site::is_done);
+    let is_in_doubt = !current.has_rolled_out() && sites.iter().any(Site::has_dropped);
+    let is_whole = due().next().is_some() && due().all(Site::is_done) && !is_in_doubt;
     // Once a rollout has ended, a pod that fails is no business of it. A node that catches up is.
     let has_old = || due().flat_map(|site| &site.daemons).any(|daemon| !daemon.is_new);
     let rolling = budget.filter(|_| !is_whole && (!current.has_rolled_out() || has_old()));
@@ -139,7 +143,7 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, memory: &mut Memor
         status,
         rolled_out: is_whole.then(|| current.mark_rolled_out()).flatten().map(|mark| (current.number, mark)),
         judge_after: blocked_in.into_iter().chain(rollback_in).min(),
-        wake_after: warming.chain(steps.retry_in).min(),
+        wake_after: warming.chain(steps.retry_in).chain(sites.iter().filter_map(|site| site.settles_in)).min(),
         revision: current.write,
     })
 }

@@ -72,7 +72,7 @@ impl Trials {
         let Some(after) = set.annotation(ROLLBACK_AFTER).filter(|_| record(set).is_none()) else { return (None, None) };
         let Ok(limit) = parse_duration(after) else { return (None, None) };
         // A pod that is ready gets to sit out `minReadySeconds`, however long that is.
-        let unready = sites.iter().filter(|site| site.updated().is_some_and(|new| new.readiness == Readiness::Unready));
+        let unready = sites.iter().filter(|site| site.updated().is_none_or(|new| new.readiness == Readiness::Unready));
         let running = unready.filter_map(|site| self.nodes.get_key_value(site.node)).filter(|(_, it)| it.is_running);
         match running.map(|(node, trial)| (limit.saturating_sub(trial.spent), node)).min() {
             Some((Duration::ZERO, node)) => {
@@ -94,7 +94,9 @@ impl Trials {
 /// A bound pod of which its node has said nothing may be on a node that is not yet known to be offline.
 fn is_trying(site: &Site) -> bool {
     let is_tried = |new: &Daemon| if new.pod.node_name().is_some() { new.is_reported() } else { site.fit == Fit::Run };
-    site.link == Link::Online && site.updated().is_some_and(is_tried)
+    // The old pod has gone, and the server refuses the new one.
+    let is_vacant = site.fit == Fit::Run && site.daemons.is_empty();
+    site.link == Link::Online && (is_vacant || site.updated().is_some_and(is_tried))
 }
 
 /// One write holds the template and the record, so no crash parts them. Any edit since `set` was seen makes it fail.

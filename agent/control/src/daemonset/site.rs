@@ -38,6 +38,8 @@ pub(super) struct Site<'a> {
     pub(super) node: &'a str,
     pub(super) fit: Fit,
     pub(super) link: Link,
+    /// Set while a skipped node that has returned is given time to show that its old pod still serves.
+    pub(super) settles_in: Option<Duration>,
     /// The most worth keeping first: bound, then oldest. Without those that are both finished and being deleted.
     pub(super) daemons: Vec<Daemon<'a>>,
 }
@@ -108,6 +110,12 @@ impl<'a> Site<'a> {
         self.fit == Fit::Run && self.link != Link::Skipped
     }
 
+    /// Whether it went offline with the update. It is not due, but the update may be what took it down.
+    pub(super) fn has_dropped(&self) -> bool {
+        let has_update = self.updated().is_some_and(|new| new.is_recent && new.pod.node_name().is_some());
+        matches!(self.link, Link::Offline | Link::Dropped) && matches!(self.fit, Fit::Run | Fit::Keep) && has_update
+    }
+
     /// Its pod of the present template, unless that is being deleted.
     pub(super) fn updated(&self) -> Option<&Daemon<'a>> {
         self.staying().find(|daemon| daemon.is_new)
@@ -132,7 +140,7 @@ pub(super) fn survey<'a>(
     daemons: impl Iterator<Item = Daemon<'a>>,
 ) -> Vec<Site<'a>> {
     let tolerations = pin::tolerations(template);
-    let site = |node, fit| Site { node, fit, link: Link::Offline, daemons: Vec::new() };
+    let site = |node, fit| Site { node, fit, link: Link::Offline, settles_in: None, daemons: Vec::new() };
     let nodes: BTreeMap<_, _> = nodes.iter().map(|node| (node.name(), &**node)).collect();
     let mut sites: BTreeMap<_, _> =
         nodes.iter().map(|(&name, node)| (name, site(name, fit(template, &tolerations, node)))).collect();
@@ -154,6 +162,21 @@ pub(super) fn survey<'a>(
         };
     }
     sites.into_values().collect()
+}
+
+/// A returning node's pod looks unready until the node reports it, and then newly ready. Without this time, skipped
+/// nodes that return together would all lose their serving pods at once, outside the budget.
+pub(super) fn let_settle(sites: &mut [Site], nodes: &[Arc<Node>], min_ready: Duration, time: &mut Stopwatch) {
+    const REPORT_TIME: Duration = Duration::from_secs(20);
+    for site in sites.iter_mut().filter(|site| site.link == Link::Online) {
+        let Some(old) = site.staying().find(|daemon| !daemon.is_new && !daemon.is_available()) else { continue };
+        let Some(node) = nodes.iter().find(|node| node.name() == site.node) else { continue };
+        let returned = ready_condition(node).and_then(|ready| ready.last_transition_time.as_ref()).map(|time| time.0);
+        let left = returned
+            .filter(|&at| at > old.pod.created_at())
+            .map(|at| time.remaining(REPORT_TIME + min_ready, node.uid(), at));
+        site.settles_in = left.filter(|left| !left.is_zero());
+    }
 }
 
 /// Ready, and rid of the taints that lag behind that condition. Tolerating them does not bring a node back.

@@ -94,7 +94,7 @@ pub(super) fn roll<'a>(sites: &[Site<'a>], budget: Budget, steps: &mut Steps<'a>
     let served = stages.iter().filter(|(_, stage)| stage.is_served()).count();
     let mut spare = served.saturating_sub(sites.iter().filter(|site| site.is_due()).count());
 
-    for (site, stage) in stages {
+    for (site, stage) in stages.into_iter().filter(|(site, _)| site.settles_in.is_none()) {
         match (budget, stage) {
             (Budget::Unavailable(_), Stage::Old(old)) if may_replace(old, &mut room) => steps.delete.push(old.pod),
             (Budget::Surge(_), Stage::Old(old)) => match site.fit {

@@ -20,7 +20,7 @@ use crate::{
 
 /// The longest that a node waits before it restarts a container or pulls again.
 const LONGEST_DELAY: u64 = 300;
-const PULL_DELAY: Backoff = Backoff::seconds(10, LONGEST_DELAY);
+const PULL_DELAY: Backoff = Backoff::CONTAINER;
 /// The reasons of a run whose end nobody saw.
 const LOST: [&str; 2] = ["ContainerStatusUnknown", "Unknown"];
 

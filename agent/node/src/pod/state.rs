@@ -12,7 +12,7 @@ use super::{Role, containers, image_of, spec};
 use crate::record::{End, PodRecord, Run, Verdict};
 
 /// For restarts and for pulls.
-pub const BACKOFF: Backoff = Backoff::seconds(10, 300);
+pub const BACKOFF: Backoff = Backoff::CONTAINER;
 /// A run longer than this is forgiven the failures before it.
 const BACKOFF_RESET: Duration = Duration::from_secs(600);
 /// Every container gets at least this long between being asked to stop and being killed.

@@ -71,7 +71,11 @@ pub(super) async fn may(api: &Api, node: &str, resource: &Resource, head: &Parts
         (kind, None) if *kind == LEASE => {
             key.namespace == LEASE_NAMESPACE && (creates || name == node && (reads || updates))
         }
-        (kind, None) if *kind == EVENT => creates || updates,
+        (kind, None) if *kind == EVENT && updates => {
+            // Before a patch is applied, since its `test` operations would tell what another's Event says.
+            api.objects.find_value(kind, key).await?.is_none_or(|event| event["source"]["host"] == node)
+        }
+        (kind, None) if *kind == EVENT => creates,
         (kind, None) if *kind == POD && (key.name.is_empty() || resource.watch) => {
             reads && fields.exact("spec.nodeName") == Some(node)
         }

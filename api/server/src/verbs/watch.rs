@@ -25,6 +25,8 @@ use crate::{
 
 /// Stretched by up to its own length.
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(1800);
+/// A node's rights follow its pods, and are checked again when it reopens its watch.
+const NODE_LIFETIME: Duration = Duration::from_secs(600);
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 
 struct Watcher {
@@ -59,6 +61,7 @@ pub(super) async fn serve(call: &Call<'_>, form: Form) -> Outcome {
         Some(seconds @ 1..) => Duration::from_secs(seconds.min(i32::MAX.into()).unsigned_abs()),
         _ => api.random.stretch(DEFAULT_LIFETIME, 1.0),
     };
+    let lifetime = if call.user.node_name().is_some() { lifetime.min(NODE_LIFETIME) } else { lifetime };
     let stage = if initial.unwrap_or(version.is_none()) {
         Stage::Present {
             pages: api.objects.pages(kind, filter.range.clone(), None, None),

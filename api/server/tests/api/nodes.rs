@@ -87,6 +87,19 @@ async fn a_node_writes_only_what_is_its_own_and_reads_only_what_its_pods_use() {
         let answer = node.send(method, &format!("{collection}{rest}"), body.clone()).await;
         assert_eq!(answer.code, code, "{method} {collection}{rest} {body}: {}", answer.text);
     }
+
+    let guess = r#"[{"op": "test", "path": "/source/host", "value": "wrong"}]"#;
+    assert_eq!(
+        node.raw("PATCH", &format!("{EVENTS}/theirs"), ("content-type", "application/json-patch+json"), guess)
+            .await
+            .code,
+        403
+    );
+    let began = tokio::time::Instant::now();
+    let watch = http::Request::get(format!("{SECRETS}?fieldSelector=metadata.name=a&watch=true&timeoutSeconds=999999"));
+    let events = node.transport.send(watch.body(Default::default()).unwrap()).await.unwrap().into_body();
+    http_body_util::BodyExt::collect(events).await.unwrap();
+    assert!(began.elapsed().as_secs() <= 600, "a watch outlasted the right to it");
 }
 
 #[tokio::test(start_paused = true)]

@@ -329,3 +329,53 @@ async fn a_malformed_annotation_is_refused() {
         assert!(error.code() == Some(422) && error.to_string().contains(key), "{key}={value}: {error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_update_whose_pods_the_server_refuses_is_rolled_back() {
+    let fleet = Fleet::rolling_back_after("1m", json!({})).await;
+    let refused = json!({"spec": {"template": {"spec": {"serviceAccountName": "absent"}}}});
+    fleet.cluster.patch::<DaemonSet>("ds", refused).await;
+    fleet.play().await;
+    fleet.wait(59).await;
+    assert_eq!(fleet.serving().await, "b1 c1");
+    fleet.wait(2).await;
+    assert_eq!(fleet.serving().await, "a1 b1 c1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_that_takes_the_last_node_offline_has_not_rolled_out() {
+    for policy in ["skip", "wait"] {
+        let mut fleet = Fleet::with("1", json!({})).await;
+        fleet.annotate(OfflineNodes::KEY, policy).await;
+        fleet.cluster.patch::<DaemonSet>("ds", json!({"spec": {"minReadySeconds": 10}})).await;
+        fleet.wait(10).await;
+        fleet.update("2").await;
+        for _ in 0..2 {
+            fleet.wait(11).await;
+        }
+        assert_eq!(fleet.serving().await, "a2 b2 c2");
+        fleet.cut("c").await;
+        fleet.wait(60).await;
+        fleet.assert_blocked("NodeOffline: Waiting for node c, offline since the update").await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn skipped_nodes_that_return_together_catch_up_within_the_budget() {
+    let mut fleet = Fleet::with("1", json!({"minReadySeconds": 30})).await;
+    fleet.annotate(OfflineNodes::KEY, "skip").await;
+    fleet.wait(31).await;
+    fleet.cut("b").await;
+    fleet.cut("c").await;
+    fleet.update("2").await;
+    fleet.wait(31).await;
+    for name in ["b", "c"] {
+        let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": fleet.cluster.context.clock.now()});
+        fleet.cluster.patch_status::<Node>(name, json!({"conditions": [ready]})).await;
+        fleet.heal(name).await;
+    }
+    for serving in ["a2 b1 c1", "a2 b2 c1", "a2 b2 c2"] {
+        assert_eq!(fleet.serving().await, serving);
+        fleet.wait(31).await;
+    }
+}
