@@ -29,7 +29,7 @@ impl Session {
         }
         let unusable = |why: String| {
             Fatal(format!(
-                "cannot use the kubeconfig {}: {why}; run this as the server's user, or set KUBECONFIG",
+                "cannot use the kubeconfig {}: {why}; run this on the server, as the user that coracle runs as, or set KUBECONFIG",
                 list.display()
             ))
         };

@@ -111,6 +111,9 @@ pub struct Rollback {
     pub node: String,
     /// The limit that it passed, as the user wrote it.
     pub after: String,
+    /// What was wrong with the pod, which is gone by the time that anyone looks.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub cause: String,
 }
 
 impl Rollback {

@@ -31,6 +31,10 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// A connection without credentials can only join or ask for health and version, and is closed after this.
 const STRANGER_LIFETIME: Duration = Duration::from_secs(30);
+/// An HTTP/2 connection that is silent this long is pinged, and closed if that gets no answer, which ends the logs that
+/// are being read from a node behind a cut link. A node's heartbeats come more often.
+const SILENCE: Duration = Duration::from_secs(20);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const BUFFER: usize = 64 << 10;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
@@ -115,7 +119,8 @@ async fn connection(api: Api, mut stream: TcpStream, tls: Tls) {
     builder
         .http2()
         .timer(TokioTimer::new())
-        .keep_alive_interval(IDLE_TIMEOUT)
+        .keep_alive_interval(SILENCE)
+        .keep_alive_timeout(PING_TIMEOUT)
         .max_send_buf_size(BUFFER)
         .max_concurrent_streams(250);
     let served = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));

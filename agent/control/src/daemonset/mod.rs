@@ -6,6 +6,7 @@ mod apply;
 mod blocked;
 mod pin;
 mod plan;
+mod proof;
 mod rollback;
 mod site;
 #[cfg(test)]
@@ -33,6 +34,7 @@ use self::plan::{Memory, Plan, Snapshot};
 pub use self::{blocked::ROLLOUT_BLOCKED, rollback::ROLLED_BACK};
 use crate::{
     driver::{Controller, Turn},
+    node::LEASE_NAMESPACE,
     workload::{
         Memories,
         claim::{self, Claims, Owner},
@@ -105,6 +107,7 @@ impl DaemonSetController {
             pods: &view.controlled_by(&*set).collect::<Vec<_>>(),
             revisions: &view.controlled_by(&*set).collect::<Vec<_>>(),
             revision_named: &|name| view.get(&nearby(name)),
+            heartbeat: &|node| Some(view.object(&kinds::LEASE, &ObjectKey::new(LEASE_NAMESPACE, node))?.revision()),
             taken: &|name| view.object(&kinds::POD, &nearby(name)).is_some(),
         };
         let plan =

@@ -16,6 +16,7 @@ use k8s_openapi::{
 use super::{
     blocked::{ROLLOUT_BLOCKED, Waits},
     pin,
+    proof::Proofs,
     rollback::{self, ROLLED_BACK, Trials},
     site::{self, Daemon, Fit, Readiness, Site},
     update::{self, Budget},
@@ -41,6 +42,8 @@ pub(super) struct Snapshot<'a> {
     pub(super) pods: &'a [Arc<Pod>],
     pub(super) revisions: &'a [Arc<ControllerRevision>],
     pub(super) revision_named: &'a dyn Fn(&str) -> Option<Arc<ControllerRevision>>,
+    /// The revision of a node's Lease.
+    pub(super) heartbeat: &'a dyn Fn(&str) -> Option<u64>,
     pub(super) taken: Taken<'a>,
 }
 
@@ -51,6 +54,7 @@ pub(super) struct Memory {
     last_seen: BTreeMap<String, u64>,
     waits: Waits,
     trials: Trials,
+    proofs: Proofs,
 }
 
 /// The steps are listed in the order in which they happen.
@@ -102,6 +106,9 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, memory: &mut Memor
     let mut sites = site::survey(spec.template.spec.as_ref()?, policy.unwrap_or(OfflineNodes::Wait), nodes, daemons);
     if policy == Some(OfflineNodes::Skip) {
         site::let_settle(&mut sites, nodes, min_ready, time);
+        if !current.has_rolled_out() && history.fallback(&current).is_some() {
+            memory.proofs.demand(&mut sites, snapshot.heartbeat);
+        }
     }
     memory.brakes.advance(stored.observed_generation, time.ticks());
     memory.note(&sites, pods);

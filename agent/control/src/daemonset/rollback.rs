@@ -21,7 +21,7 @@ use super::{
     plan::{Finding, GENERATION_ANNOTATION},
     site::{Daemon, Fit, Link, Readiness, Site},
 };
-use crate::vigil;
+use crate::{vigil, workload::order::containers};
 
 /// The condition of a DaemonSet whose template was put there by an automatic rollback.
 pub const ROLLED_BACK: &str = "RolledBack";
@@ -83,12 +83,29 @@ impl Trials {
                     to: fallback.revision,
                     node: node.clone(),
                     after: after.to_owned(),
+                    cause: sites.iter().find(|site| site.node == node).map(cause).unwrap_or_default(),
                 };
                 (restore(set, fallback, &record), None)
             }
             first => (None, first.map(|(left, _)| left)),
         }
     }
+}
+
+fn cause(site: &Site) -> String {
+    let Some(Daemon { pod, .. }) = site.updated() else { return "the server refused to create it".to_owned() };
+    let of_container = containers(pod).filter(|status| !status.ready).find_map(|status| {
+        let (state, name) = (status.state.as_ref()?, &status.name);
+        let ended = state.terminated.as_ref().or(status.last_state.as_ref().and_then(|last| last.terminated.as_ref()));
+        match (ended.filter(|end| end.exit_code != 0), state.waiting.as_ref()) {
+            (Some(end), _) => Some(format!("container {name} ended with exit code {}", end.exit_code)),
+            (None, waiting) => Some(format!("container {name}: {}", waiting?.message.as_ref()?)),
+        }
+    });
+    let unscheduled = || pod.condition("PodScheduled")?.message.clone();
+    let mut cause = of_container.or_else(unscheduled).unwrap_or_else(|| "it did not become ready".to_owned());
+    cause.truncate(cause.floor_char_boundary(300));
+    cause
 }
 
 /// A bound pod of which its node has said nothing may be on a node that is not yet known to be offline.
@@ -125,10 +142,10 @@ fn template_generation(set: &DaemonSet) -> i64 {
 }
 
 pub(super) fn finding(set: &DaemonSet) -> Option<Finding> {
-    let Rollback { from, to, node, after, .. } = record(set)?;
+    let Rollback { from, to, node, after, cause, .. } = record(set)?;
     let message = format!(
         "The pod of revision {from} stayed unavailable on node {node} for {after}, so the template of revision {to} \
-         was put back. Mend the new template before applying it again."
+         was put back. Mend the new template before applying it again. The cause: {cause}"
     );
     Some(Finding { reason: "PodUnavailable", message })
 }

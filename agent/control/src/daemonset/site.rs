@@ -58,7 +58,7 @@ pub(super) enum Readiness {
     Unready,
     /// Ready, and available after this much longer.
     Warming(Duration),
-    /// As `Warming`, but by a date in the future: it may have been serving for months.
+    /// As `Warming`, but it may be serving already: its date is in the future, or its node is yet to be heard from.
     Unsure(Duration),
     Available,
 }

@@ -49,4 +49,8 @@ pub(super) fn own_annotations(kind: &Kind, object: &Field) {
             value.invalid(&complaint);
         }
     }
+    let misplaced = object.at("spec.template.metadata.annotations");
+    for (_, value) in misplaced.entries().filter(|(key, _)| key.starts_with(annotations::PREFIX)) {
+        value.invalid(&format!("means nothing on a pod; put it in the metadata of the {} itself", kind.name));
+    }
 }

@@ -1,16 +1,18 @@
 //! A container's log, which its node has. The server checks the request and passes it on.
 
 use bytes::Bytes;
-use coracle_client::transport::{full, read_whole};
+use coracle_client::transport::{TransportError, full, read_whole};
 use coracle_clock::Timestamp;
 use coracle_model::FieldError;
 use http::{Request, StatusCode};
 use serde_json::Value;
+use tokio::time::timeout;
 
 use super::{Call, Outcome, items, text};
 use crate::{Failure, parameters::Parameters, present::response, route::Resource};
 
 const TEXT: &str = "text/plain";
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
 
 pub(super) async fn serve(call: &Call<'_>) -> Outcome {
     let Resource { kind, key, .. } = &call.resource;
@@ -25,7 +27,10 @@ pub(super) async fn serve(call: &Call<'_>) -> Outcome {
     let request = Request::get(format!("/logs/{}/{}/{container}?{query}", key.namespace, key.name)).body(Bytes::new());
     let unreachable =
         |error| Failure::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("node {node:?} did not answer: {error}"));
-    let answer = call.api.nodes.link(node)?.send(request.map_err(Failure::bad_request)?).await.map_err(unreachable)?;
+    let answer = timeout(PATIENCE, call.api.nodes.link(node)?.send(request.map_err(Failure::bad_request)?)).await;
+    let answer = answer
+        .unwrap_or_else(|_| Err(TransportError::Reset("its link is down or too slow".into())))
+        .map_err(unreachable)?;
     let (code, body) = (answer.status(), answer.into_body());
     if code.is_success() {
         return Ok(response(StatusCode::OK, TEXT, body));

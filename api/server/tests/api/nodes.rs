@@ -1,3 +1,4 @@
+use coracle_client::transport::{Body, TransportError};
 use coracle_server::User;
 use serde_json::{Value, json};
 
@@ -121,4 +122,20 @@ async fn a_name_belongs_to_one_key_until_its_node_is_deleted() {
 
     admin.ok("POST", NODES, named("server")).await;
     assert!(admin.api.enroll("server", "second").await.is_err(), "a Node without a key was taken over");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_log_of_a_silent_node_is_refused_by_name() {
+    struct Silent;
+    #[async_trait::async_trait]
+    impl coracle_client::Transport for Silent {
+        async fn send(&self, _: http::Request<bytes::Bytes>) -> Result<http::Response<Body>, TransportError> {
+            std::future::pending().await
+        }
+    }
+    let server = Server::start().await;
+    server.api.connect_node("a", std::sync::Arc::new(Silent));
+    server.ok("POST", PODS, pod("p", json!({"nodeName": "a"}))).await;
+    let answer = server.get(&format!("{PODS}/p/log")).await;
+    assert!(answer.code == 503 && answer.text.contains(r#"node \"a\" did not answer"#), "{}", answer.text);
 }

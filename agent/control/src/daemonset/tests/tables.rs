@@ -49,7 +49,15 @@ fn nodes(taint: Option<(&str, &str)>) -> Vec<Arc<Node>> {
 fn planned(changes: Value, nodes: &[Arc<Node>], pods: Vec<PodBuilder>, revisions: &[Arc<ControllerRevision>]) -> Plan {
     let pods: Vec<_> = pods.into_iter().map(PodBuilder::build).collect();
     let set = &daemon_set(changes);
-    let snapshot = Snapshot { set, nodes, pods: &pods, revisions, revision_named: &|_| None, taken: &|_| false };
+    let snapshot = Snapshot {
+        set,
+        nodes,
+        pods: &pods,
+        revisions,
+        revision_named: &|_| None,
+        heartbeat: &|_| None,
+        taken: &|_| false,
+    };
     plan(&snapshot, &mut Stopwatch::at(at(0)), &mut Memory::default()).unwrap()
 }
 
@@ -159,7 +167,8 @@ fn a_revision_name_that_other_content_holds_raises_the_collision_count() {
     for (holder, collisions, created) in [("9", Some(1), 0), ("1", None, 3)] {
         let (set, nodes) = (&daemon_set(json!({})), &nodes(None));
         let revision_named = &|_: &str| Some(revision(holder, 1));
-        let snapshot = Snapshot { set, nodes, pods: &[], revisions: &[], revision_named, taken: &|_| false };
+        let snapshot =
+            Snapshot { set, nodes, pods: &[], revisions: &[], revision_named, heartbeat: &|_| None, taken: &|_| false };
         let plan = plan(&snapshot, &mut Stopwatch::at(at(0)), &mut Memory::default()).unwrap();
         assert_eq!(
             (plan.status.collision_count, plan.create.len(), plan.revision.is_none()),
@@ -175,7 +184,15 @@ fn after(seconds: u64, annotation: (&str, &str), changes: Value, nodes: &[Arc<No
     set.metadata.annotations = Some([(annotation.0.into(), annotation.1.into())].into());
     whole.metadata.annotations = Some([(ROLLED_OUT.into(), "1".into())].into());
     let revisions = &[Arc::new(whole), revision("1", 2)];
-    let snapshot = Snapshot { set: &set, nodes, pods: &pods, revisions, revision_named: &|_| None, taken: &|_| false };
+    let snapshot = Snapshot {
+        set: &set,
+        nodes,
+        pods: &pods,
+        revisions,
+        revision_named: &|_| None,
+        heartbeat: &|_| None,
+        taken: &|_| false,
+    };
     let (mut time, mut memory) = (Stopwatch::at(at(0)), Memory::default());
     plan(&snapshot, &mut time, &mut memory);
     time.advance(at(0), Duration::from_secs(seconds));

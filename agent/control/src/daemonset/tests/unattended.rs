@@ -340,6 +340,7 @@ async fn an_update_whose_pods_the_server_refuses_is_rolled_back() {
     assert_eq!(fleet.serving().await, "b1 c1");
     fleet.wait(2).await;
     assert_eq!(fleet.serving().await, "a1 b1 c1");
+    assert!(fleet.condition(ROLLED_BACK).await.ends_with("the server refused to create it"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -378,4 +379,28 @@ async fn skipped_nodes_that_return_together_catch_up_within_the_budget() {
         assert_eq!(fleet.serving().await, serving);
         fleet.wait(31).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_skip_a_node_that_falls_silent_after_its_update_halts_the_rollout_before_it_is_found_offline() {
+    let fleet = Fleet::with("1", json!({})).await;
+    fleet.annotate(OfflineNodes::KEY, "skip").await;
+    let lease = ObjectKey::new("kube-node-lease", "a");
+    fleet
+        .cluster
+        .user
+        .write(&Write::create_value(&kinds::LEASE, lease.clone(), &json!({"metadata": {"name": "a"}})))
+        .await
+        .unwrap();
+    fleet.update("2").await;
+    fleet.wait(45).await;
+    assert_eq!(fleet.serving().await, "a2 b1 c1");
+    fleet
+        .cluster
+        .user
+        .write(&Write::merge(&kinds::LEASE, lease, &json!({"spec": {"holderIdentity": "a"}})))
+        .await
+        .unwrap();
+    fleet.wait(2).await;
+    assert_eq!(fleet.serving().await, "a2 b2 c2");
 }
