@@ -1,30 +1,37 @@
 //! Explains a DaemonSet: how far its rollout is, what holds it up, and its troubled pods.
 
 use coracle_client::Object;
+use coracle_model::{annotations::Rollback, pod::PodExt};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
 
 use crate::{
     explanation::{Explanation, Health, Rollout},
+    pod::NODE_OFFLINE,
     snapshot::Snapshot,
     subject::Topic,
-    text::{ago, count},
+    text::{ago, count, some_of},
     workload::{deletion, failed_create, inherit, starting, troubled},
 };
 
 pub fn explain(set: &DaemonSet, snapshot: &Snapshot) -> Explanation {
     let mut it = Explanation::of(Topic::DaemonSet, set);
-    let (status, pods) = (set.status.clone().unwrap_or_default(), snapshot.pods_of(set));
+    let (status, mut pods) = (set.status.clone().unwrap_or_default(), snapshot.pods_of(set));
     deletion(&mut it, set, snapshot);
     conditions(&mut it, &status, snapshot);
     if status.current_number_scheduled < status.desired_number_scheduled {
         failed_create(&mut it, set, &pods, snapshot);
     }
-    progress(&mut it, set, &status);
-    let mut shown = troubled(pods.iter(), snapshot);
+    // A pod on an offline node is that node's trouble. If it holds up the rollout, a condition says so.
+    let (away, mut shown): (Vec<_>, Vec<_>) =
+        troubled(pods.iter(), snapshot).into_iter().partition(|pod| pod.reason == NODE_OFFLINE);
+    let offline: Vec<_> = away.iter().filter_map(|pod| pod.facts.node.as_deref()).collect();
+    progress(&mut it, set, &status, &offline);
     inherit(&mut it, &shown);
     if shown.is_empty() {
+        pods.retain(|pod| pod.node_name().is_none_or(|node| !snapshot.is_offline(node)));
         shown.extend(starting(&pods, snapshot));
     }
+    shown.extend(away);
     it.include(shown);
     it
 }
@@ -46,15 +53,23 @@ fn conditions(it: &mut Explanation, status: &DaemonSetStatus, snapshot: &Snapsho
             }
             "RolledBack" => {
                 let when = ago(condition.last_transition_time.as_ref().map(|time| time.0), snapshot.now);
-                it.find(Health::Failed, "RolledBack", format!("An update was rolled back{when}: {message}"));
+                let text = format!("Rolled back{when}; a new template or removing {} clears this.", Rollback::KEY);
+                it.find(Health::Notice, "RolledBack", text);
+                it.note(message);
                 it.advise("Mend what kept the new version from becoming ready, and apply it again.");
+                it.advise(format!(
+                    "This notice clears with any change of the template; applying the restored one again is none. To \
+                     clear it now: `kubectl annotate {target} {}-`.",
+                    Rollback::KEY
+                ));
             }
             _ => {}
         }
     }
 }
 
-fn progress(it: &mut Explanation, set: &DaemonSet, status: &DaemonSetStatus) {
+/// `offline` names the offline nodes that have one of its pods.
+fn progress(it: &mut Explanation, set: &DaemonSet, status: &DaemonSetStatus, offline: &[&str]) {
     let wanted = status.desired_number_scheduled;
     let (updated, available) = (status.updated_number_scheduled.unwrap_or(0), status.number_available.unwrap_or(0));
     it.facts.rollout = Some(Rollout { wanted, updated, available });
@@ -64,6 +79,8 @@ fn progress(it: &mut Explanation, set: &DaemonSet, status: &DaemonSetStatus) {
         it.note(counts);
     } else if status.observed_generation < set.metadata.generation {
         it.find(Health::Progressing, "RollingOut", "Its latest change has not been acted on yet.");
+    } else if wanted == 0 && !offline.is_empty() && !it.health.is_trouble() {
+        it.find(Health::Blocked, NODE_OFFLINE, "Every node that runs it is offline.");
     } else if wanted == 0 {
         it.find(Health::Paused, "NoNodes", "No node that is online suits it.");
         it.advise("Compare its nodeSelector, affinity and tolerations with the nodes' labels and taints.");
@@ -74,6 +91,10 @@ fn progress(it: &mut Explanation, set: &DaemonSet, status: &DaemonSetStatus) {
         it.find(Health::Progressing, "RollingOut", counts);
     } else {
         it.find(Health::Ok, "RolledOut", counts);
+        it.is_rolled_out = true;
+    }
+    if !offline.is_empty() && !set.is_deleting() {
+        it.note(format!("Offline, and to catch up on returning: {}.", some_of(offline)));
     }
     if status.number_misscheduled > 0 {
         let left_out = count(status.number_misscheduled.unsigned_abs() as usize, "more node");

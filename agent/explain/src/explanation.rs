@@ -23,6 +23,8 @@ pub(crate) enum Health {
     Ok,
     /// It will get there by itself.
     Progressing,
+    /// Nothing is broken, but somebody should know.
+    Notice,
     /// Somebody asked it to wait.
     Paused,
     /// It went wrong, and that is over.
@@ -39,7 +41,7 @@ impl Health {
     }
 
     pub(crate) fn word(self) -> &'static str {
-        ["ok", "progressing", "paused", "failed", "blocked", "failing"][self as usize]
+        ["ok", "progressing", "notice", "paused", "failed", "blocked", "failing"][self as usize]
     }
 }
 
@@ -54,6 +56,9 @@ pub struct Explanation {
     pub(crate) health: Health,
     pub(crate) reason: String,
     pub(crate) summary: String,
+    /// Its rollout is complete, whatever else is found.
+    #[serde(skip)]
+    pub(crate) is_rolled_out: bool,
     #[serde(flatten)]
     pub(crate) facts: Facts,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -11,6 +11,7 @@ use http::{Request, header::DATE};
 use jiff::fmt::rfc2822::DateTimeParser;
 use k8s_openapi::{
     api::{
+        batch::v1::Job,
         coordination::v1::Lease,
         core::v1::{Event, Node, Pod},
     },
@@ -22,6 +23,7 @@ use tokio::time::timeout;
 use crate::{
     Error, Subject,
     explanation::{Explanation, Output},
+    history::has_gaps,
     snapshot::Snapshot,
     text::{clean, cut, some_of},
 };
@@ -112,8 +114,20 @@ pub async fn snapshot(client: &Client, pods: &Query, namespace: &str, now: Times
     let heartbeat = |lease: &Lease| Some((lease.name().to_owned(), lease.spec.as_ref()?.renew_time.as_ref()?.0));
     snapshot.heartbeats = leases?.iter().filter_map(heartbeat).collect();
     // Events only add detail, and a flood of them must not silence the rest.
-    warnings.unwrap_or_default().into_iter().for_each(|event| snapshot.add_warning(event));
+    warnings.unwrap_or_default().into_iter().for_each(|event| snapshot.add_event(event));
     Ok(snapshot)
+}
+
+/// Adds the Events that are not warnings. They are many, so only if a Job has failed pods that are gone.
+pub async fn history(client: &Client, snapshot: &mut Snapshot, jobs: &[Job], namespace: &str) {
+    if jobs.iter().any(|job| has_gaps(job, snapshot)) {
+        let normal = Query { fields: "type=Normal".into(), ..Query::in_namespace(namespace) };
+        list::<Event>(client, &normal)
+            .await
+            .unwrap_or_default()
+            .into_iter()
+            .for_each(|event| snapshot.add_event(event));
+    }
 }
 
 /// Fills in the output that an explanation and its pods ask for.

@@ -12,10 +12,11 @@ use k8s_openapi::api::{
 
 use crate::{
     explanation::{Completions, Explanation, Health, Share},
+    history::{self, Loss},
     pod,
     snapshot::Snapshot,
     subject::Topic,
-    text::{ago, count, span},
+    text::{ago, count, span, warning_text},
     workload::{deletion, failed_create, inherit, starting, troubled},
 };
 
@@ -36,15 +37,17 @@ pub fn explain(job: &Job, snapshot: &Snapshot) -> Explanation {
         return it;
     }
     let mut shown = troubled(pods.iter().filter(|pod| !pod.is_finished()), snapshot);
+    let losses = history::losses(job, &pods, snapshot);
     if let Some(failure) = holding(&["Failed", "FailureTarget"]) {
-        failed(&mut it, spec, failure, snapshot);
+        failed(&mut it, spec, failure, &losses, snapshot);
     } else if !job.is_deleting() {
-        under_way(&mut it, job, spec, &pods, snapshot);
+        under_way(&mut it, job, spec, &pods, &losses, snapshot);
         inherit(&mut it, &shown);
         if shown.is_empty() {
             shown.extend(starting(&pods, snapshot));
         }
     }
+    note_losses(&mut it, &losses);
     if wanted > 1 {
         it.note(format!("{done} of {wanted} pods have succeeded."));
     }
@@ -53,7 +56,9 @@ pub fn explain(job: &Job, snapshot: &Snapshot) -> Explanation {
     }
     match pods.iter().filter(|pod| pod.phase() == "Failed").max_by_key(|pod| pod.created_at()) {
         Some(last) => shown.push(pod::explain(last, snapshot)),
-        None if status.failed > Some(0) => it.note("Its failed pods have been deleted, and their output with them."),
+        None if status.failed > Some(0) && !pods.iter().any(|pod| pod.is_deleting()) => it.note(
+            "Its failed pods have been deleted, and their exit codes and output with them: Events record neither.",
+        ),
         None => {}
     }
     it.include(shown);
@@ -81,13 +86,25 @@ fn when(condition: &JobCondition, snapshot: &Snapshot) -> String {
     ago(condition.last_transition_time.as_ref().map(|time| time.0), snapshot.now)
 }
 
-fn failed(it: &mut Explanation, spec: &JobSpec, failure: &JobCondition, snapshot: &Snapshot) {
+fn failed(it: &mut Explanation, spec: &JobSpec, failure: &JobCondition, losses: &[Loss], snapshot: &Snapshot) {
     let reason = failure.reason.as_deref().unwrap_or("Failed");
+    // Restarts and failed pods each have the limit to themselves, and the condition does not say which passed it.
+    let allowed = i64::from(spec.backoff_limit.unwrap_or(0)) + 1;
+    let evicted = losses.iter().filter(|loss| loss.eviction.is_some()).count() as i64;
+    if reason == "BackoffLimitExceeded" && restarts_in_place(spec) && evicted >= allowed {
+        it.facts.tries = Some(Share { used: evicted, allowed });
+    }
     let cause = match (reason, it.facts.tries, spec.active_deadline_seconds) {
-        ("BackoffLimitExceeded", Some(tries), _) => tries_text(tries),
+        ("BackoffLimitExceeded", Some(tries), _) => match losses.last().and_then(|loss| loss.eviction) {
+            Some(eviction) => format!("{}, and the last pod {eviction}", tries_text(tries)),
+            None => tries_text(tries),
+        },
         ("BackoffLimitExceeded", ..) if restarts_in_place(spec) => {
-            it.advise("With restartPolicy: Never, a Job keeps its failed pods and their output.");
-            "its containers failed as often as its backoffLimit allows".to_owned()
+            let allowed = restart_limit(spec);
+            it.facts.tries = Some(Share { used: allowed, allowed });
+            it.note("With restartPolicy: OnFailure, a Job deletes its pods when it reaches its backoffLimit.");
+            it.advise("With restartPolicy: Never, a Job keeps its failed pods, their exit codes and their output.");
+            format!("its containers kept failing; {allowed} of {allowed} restarts used")
         }
         ("DeadlineExceeded", _, Some(limit)) => {
             it.advise("If it only needs longer, raise activeDeadlineSeconds.");
@@ -103,7 +120,7 @@ fn failed(it: &mut Explanation, spec: &JobSpec, failure: &JobCondition, snapshot
     it.advise(format!("To run it again, `kubectl delete {}` and apply it anew.", it.target()));
 }
 
-fn under_way(it: &mut Explanation, job: &Job, spec: &JobSpec, pods: &[Arc<Pod>], snapshot: &Snapshot) {
+fn under_way(it: &mut Explanation, job: &Job, spec: &JobSpec, pods: &[Arc<Pod>], losses: &[Loss], snapshot: &Snapshot) {
     let active = pods.iter().filter(|pod| !pod.is_finished() && !pod.is_deleting()).count();
     let manager = spec.managed_by.as_deref().filter(|name| *name != "kubernetes.io/job-controller");
     if let Some(manager) = manager {
@@ -117,12 +134,18 @@ fn under_way(it: &mut Explanation, job: &Job, spec: &JobSpec, pods: &[Arc<Pod>],
     } else if let Some(next) = next_try(job, pods, snapshot.now) {
         let tries = Share { used: next.tries_used as i64, allowed: next.tries_allowed as i64 };
         let what = next.index.map_or("A pod".to_owned(), |index| format!("The pod of index {index}"));
-        let text = format!("{what} failed; {}; {}.", tries_text(tries), it.next_try(next.wait));
+        // The last loss may be that of another index.
+        let eviction = losses.last().and_then(|loss| loss.eviction).filter(|_| next.index.is_none());
+        let text =
+            format!("{what} {}; {}; {}.", eviction.unwrap_or("failed"), tries_text(tries), it.next_try(next.wait));
         it.facts.tries = Some(tries);
         it.find(Health::Failing, "RetryDelay", text);
-        it.advise(
-            "If the cause will pass, just wait. A Job's template cannot be changed: delete it and apply it anew.",
-        );
+        it.advise(match eviction {
+            Some(_) => "Just wait: the pod is replaced by itself.",
+            None => {
+                "If the cause will pass, just wait. A Job's template cannot be changed: delete it and apply it anew."
+            }
+        });
     } else {
         if active < spec.parallelism.unwrap_or(1).try_into().unwrap_or(0) {
             failed_create(it, job, pods, snapshot);
@@ -141,12 +164,30 @@ fn under_way(it: &mut Explanation, job: &Job, spec: &JobSpec, pods: &[Arc<Pod>],
     }
 }
 
+fn note_losses(it: &mut Explanation, losses: &[Loss]) {
+    let evicted = losses.iter().rev().filter_map(|loss| Some((&loss.pod, loss.eviction?)));
+    for (pod, eviction) in evicted.take(3) {
+        it.note(format!("Pod {pod} {eviction}."));
+        it.advise(
+            "An eviction uses up a try, unless a podFailurePolicy rule ignores the condition DisruptionTarget, \
+             which needs restartPolicy: Never.",
+        );
+    }
+    if let Some(Loss { pod, warning: Some(warning), .. }) = losses.last() {
+        it.note(format!("The last warning about pod {pod}: {}", warning_text(warning)));
+    }
+}
+
+fn restart_limit(spec: &JobSpec) -> i64 {
+    spec.backoff_limit.unwrap_or(0).max(1).into()
+}
+
 fn note_restarts(it: &mut Explanation, spec: &JobSpec, pods: &[Arc<Pod>]) {
     let live = pods.iter().filter(|pod| !pod.is_finished()).flat_map(|pod| &pod.status);
     let containers = live.flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses));
     let used: i64 = containers.flatten().map(|container| i64::from(container.restart_count)).sum();
     if restarts_in_place(spec) && used > 0 {
-        let allowed = spec.backoff_limit.unwrap_or(0).max(1).into();
+        let allowed = restart_limit(spec);
         it.note(format!("{used} of {allowed} restarts used. The Job fails when the last one is made."));
         it.facts.tries = Some(Share { used, allowed });
     }

@@ -6,6 +6,7 @@
 mod daemonset;
 mod explanation;
 mod gather;
+mod history;
 mod job;
 mod node;
 mod overview;
@@ -55,7 +56,9 @@ pub async fn why(client: &Client, subject: &Subject, namespace: &str, now: Times
         Topic::Job => {
             let job: Job = gather::object(client, subject, namespace).await?;
             let pods = gather::selected(&job, job.spec.as_ref().and_then(|spec| spec.selector.as_ref()));
-            job::explain(&job, &gather::snapshot(client, &pods, namespace, now).await?)
+            let mut snapshot = gather::snapshot(client, &pods, namespace, now).await?;
+            gather::history(client, &mut snapshot, std::slice::from_ref(&job), namespace).await;
+            job::explain(&job, &snapshot)
         }
         Topic::DaemonSet => {
             let set: DaemonSet = gather::object(client, subject, namespace).await?;
@@ -75,10 +78,11 @@ pub async fn why(client: &Client, subject: &Subject, namespace: &str, now: Times
 /// Sums up all namespaces. It asks nothing of the nodes.
 pub async fn status(client: &Client, now: Timestamp) -> Result<Overview, Error> {
     let all = Query::default();
-    let (snapshot, sets, jobs) = tokio::try_join!(
+    let (mut snapshot, sets, jobs) = tokio::try_join!(
         gather::snapshot(client, &all, "", now),
         gather::list::<DaemonSet>(client, &all),
         gather::list::<Job>(client, &all),
     )?;
+    gather::history(client, &mut snapshot, &jobs, "").await;
     Ok(Overview::new(&snapshot, &sets, &jobs))
 }

@@ -43,7 +43,11 @@ fn contact(it: &mut Explanation, node: &Node, snapshot: &Snapshot) {
     match readiness(node) {
         Some(ready) if ready.status == "True" => {
             match snapshot.lateness(name) {
-                Some(_) => it.find(Health::Progressing, "Late", "Its heartbeat is late: it may be going offline."),
+                Some(seconds) => {
+                    let text = format!("Its heartbeat is late, after {seconds}s of silence: it may be going offline.");
+                    it.find(Health::Notice, "Late", text);
+                    it.advise("If that lasts and it stays online, check its clock.");
+                }
                 None => it.find(Health::Ok, "Ready", "It is online and ready."),
             }
             if heartbeat.is_some() && silence.is_none_or(|seconds| seconds > *LATE.end()) {

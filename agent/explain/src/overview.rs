@@ -81,8 +81,9 @@ impl Overview {
         let mut all: Vec<_> = snapshot.nodes.values().map(|node| node::explain(node, snapshot)).collect();
         all.extend(sets.iter().map(|set| daemonset::explain(set, snapshot)));
         all.extend(jobs.iter().map(|job| job::explain(job, snapshot)));
-        // An offline node stands for its pods.
-        all.extend(alone.map(|pod| pod::explain(pod, snapshot)).filter(|pod| pod.reason != pod::NODE_OFFLINE));
+        all.extend(alone.map(|pod| pod::explain(pod, snapshot)));
+        // An offline node stands for its pods, and for owners that have no other trouble.
+        all.retain(|one| one.kind == Topic::Node || one.reason != pod::NODE_OFFLINE);
 
         let with = |kind, health| all.iter().filter(|one| (one.kind, one.health) == (kind, health)).count();
         let in_phase = |phase| snapshot.pods.iter().filter(|pod| pod.phase() == phase).count();
@@ -92,12 +93,14 @@ impl Overview {
             offline: snapshot.nodes.keys().filter(|name| snapshot.is_offline(name)).count(),
             cordoned: all.iter().filter(|one| one.facts.cordoned == Some(true)).count(),
         };
-        let daemon_sets = DaemonSets { total: sets.len(), ok: with(Topic::DaemonSet, Health::Ok) };
+        let ok = all.iter().filter(|one| one.is_rolled_out && one.health <= Health::Notice).count();
+        let daemon_sets = DaemonSets { total: sets.len(), ok };
+        let is_heard = |node: &str| snapshot.nodes.contains_key(node) && !snapshot.is_offline(node);
         let (complete, failed) = (with(Topic::Job, Health::Ok), with(Topic::Job, Health::Failed));
         let ready = snapshot.pods.iter().filter(|pod| pod.is_ready());
         let pods = Pods {
             total: snapshot.pods.len(),
-            ready: ready.filter(|pod| pod.node_name().is_some_and(|node| !snapshot.is_offline(node))).count(),
+            ready: ready.filter(|pod| pod.node_name().is_some_and(is_heard)).count(),
             succeeded: in_phase("Succeeded"),
             failed: in_phase("Failed"),
         };

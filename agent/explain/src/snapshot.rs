@@ -1,6 +1,10 @@
 //! What was read from the cluster, which is all that explaining may look at.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    sync::Arc,
+};
 
 use coracle_client::Object;
 use coracle_clock::Timestamp;
@@ -21,7 +25,9 @@ pub struct Snapshot {
     pub heartbeats: BTreeMap<String, Timestamp>,
     pub pods: Vec<Arc<Pod>>,
     /// By the UID of their object.
-    warnings: BTreeMap<String, Vec<Event>>,
+    events: BTreeMap<String, Vec<Event>>,
+    /// The UIDs that Events give for a pod's namespace and name.
+    pod_uids: BTreeMap<(String, String), BTreeSet<String>>,
 }
 
 impl Snapshot {
@@ -29,13 +35,28 @@ impl Snapshot {
         Self { now, ..Self::default() }
     }
 
-    pub fn add_warning(&mut self, event: Event) {
-        self.warnings.entry(event.involved_object.uid.clone().unwrap_or_default()).or_default().push(event);
+    pub fn add_event(&mut self, event: Event) {
+        let about = &event.involved_object;
+        let uid = about.uid.clone().unwrap_or_default();
+        if let (Some("Pod"), Some(namespace), Some(name)) = (about.kind.as_deref(), &about.namespace, &about.name) {
+            self.pod_uids.entry((namespace.clone(), name.clone())).or_default().insert(uid.clone());
+        }
+        self.events.entry(uid).or_default().push(event);
+    }
+
+    pub fn events_of(&self, uid: &str) -> &[Event] {
+        self.events.get(uid).map_or(&[], Vec::as_slice)
+    }
+
+    /// For a pod that is gone, and so is known only by name.
+    pub fn events_of_pod(&self, namespace: &str, name: &str) -> Vec<&Event> {
+        let uids = self.pod_uids.get(&(namespace.to_owned(), name.to_owned())).into_iter().flatten();
+        uids.flat_map(|uid| self.events_of(uid)).collect()
     }
 
     /// An object's warnings with this reason, the latest first.
     pub fn warnings(&self, object: &dyn Object, reason: &str) -> Vec<&Event> {
-        let all = self.warnings.get(object.uid()).into_iter().flatten();
+        let all = self.events_of(object.uid()).iter().filter(|event| event.type_.as_deref() != Some("Normal"));
         let mut found: Vec<_> = all.filter(|event| event.reason.as_deref() == Some(reason)).collect();
         found.sort_by_key(|event| std::cmp::Reverse(last_seen(event)));
         found

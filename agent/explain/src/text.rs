@@ -87,6 +87,18 @@ pub fn ago(date: Option<Timestamp>, now: Timestamp) -> String {
     date.and_then(|date| age(date, now)).map(|seconds| format!(" {} ago", span(seconds))).unwrap_or_default()
 }
 
+/// An Event's message, completed if it is that of a probe whose command gave no output.
+pub fn warning_text(message: &str) -> String {
+    let message = clean(message);
+    let is_bare =
+        message.split_once(':').is_some_and(|(head, rest)| head.ends_with(" probe failed") && rest.is_empty());
+    if is_bare {
+        format!("{message} its command exited with a code other than 0, and printed nothing.")
+    } else {
+        message
+    }
+}
+
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -64,10 +64,11 @@ pub fn starting(pods: &[Arc<Pod>], snapshot: &Snapshot) -> Option<Explanation> {
     on_its_way.min_by_key(|pod| pod.created_at()).map(|pod| pod::explain(pod, snapshot))
 }
 
-/// Makes the trouble of an owner's pods its own.
+/// Makes the trouble of an owner's pods its own. An offline node, which `status` lists itself, never hides other trouble.
 pub fn inherit(it: &mut Explanation, pods: &[Explanation]) {
-    let Some(worst) = pods.iter().rev().max_by_key(|pod| pod.health) else { return };
-    if worst.health > it.health {
+    let is_own = |pod: &Explanation| pod.reason != pod::NODE_OFFLINE;
+    let Some(worst) = pods.iter().rev().max_by_key(|pod| (is_own(pod), pod.health)) else { return };
+    if worst.health > it.health && (is_own(worst) || !it.health.is_trouble()) {
         it.find(worst.health, &worst.reason, format!("{} in trouble. {}", count(pods.len(), "pod"), worst.summary));
         it.facts.next_try_seconds = it.facts.next_try_seconds.or(worst.facts.next_try_seconds);
     }

@@ -14,7 +14,7 @@ use super::source;
 use crate::{
     explanation::{Exit, Explanation, Health, Output},
     snapshot::{Snapshot, last_seen},
-    text::{age, ago, clean, count, span},
+    text::{age, ago, clean, count, span, warning_text},
     workload::{PATIENCE_SECONDS, patience},
 };
 
@@ -167,7 +167,7 @@ impl Case<'_> {
             let text = format!("{title} runs, but is not ready: it has not passed its {probe} probe.");
             it.find(patience(since, self.snapshot), "NotReady", text);
             if let Some(event) = self.warnings("Unhealthy").first() {
-                it.note(event.message.as_deref().unwrap_or_default().trim_end_matches([':', ' ']));
+                it.note(warning_text(event.message.as_deref().unwrap_or_default()));
             }
             it.advise(format!("If the program is up, check the {probe}Probe in {}.", source(self.pod)));
             self.want_output(it, false);
@@ -198,7 +198,7 @@ impl Case<'_> {
             ("StartError", _) => ("could not be started", format!("Check the command and image in {source}.")),
             _ if LOST.contains(&reason) => ("was lost, as in a power cut,", String::new()),
             (_, Some(message)) => {
-                it.note(message);
+                it.note(warning_text(message));
                 ("ended after failing a probe", format!("If the program was well, loosen that probe in {source}."))
             }
             _ if code == 0 => ("finished", "It is meant to keep running. For work that ends, use a Job.".to_owned()),

@@ -45,8 +45,15 @@ pub fn explain(pod: &Pod, snapshot: &Snapshot) -> Explanation {
 /// Reports a node that cannot speak for the pod.
 fn is_cut_off(it: &mut Explanation, pod: &Pod, snapshot: &Snapshot) -> bool {
     let Some(node) = pod.node_name() else { return false };
-    if !snapshot.nodes.contains_key(node) {
+    let is_missing = !snapshot.nodes.contains_key(node);
+    if is_missing && had_a_node(pod) {
+        it.find(Health::Notice, "NodeDeleted", format!("Node {node} was deleted, so this pod goes within 40s."));
+        if pod.controller().is_none() {
+            it.advise("Nothing replaces a pod that has no owner: create it anew when it has gone.");
+        }
+    } else if is_missing {
         it.find(Health::Blocked, "NodeMissing", format!("It is assigned to node {node}, which does not exist."));
+        it.note("Unless that node joins, the pod is deleted within 40s.");
         it.advise(format!("Join a node named {node}, or correct nodeName in {}.", source(pod)));
     } else if snapshot.is_offline(node) {
         let state = match pod.phase() {
@@ -60,6 +67,13 @@ fn is_cut_off(it: &mut Explanation, pod: &Pod, snapshot: &Snapshot) -> bool {
         return false;
     }
     true
+}
+
+/// Whether the node that it names once existed: the pod was made for it, bound to it, or reported on by it.
+fn had_a_node(pod: &Pod) -> bool {
+    pod.controller().is_some_and(|owner| owner.kind == "DaemonSet")
+        || pod.condition("PodScheduled").is_some_and(|condition| condition.status == "True")
+        || pod.status.as_ref().is_some_and(|status| status.start_time.is_some())
 }
 
 fn ended(it: &mut Explanation, pod: &Pod, spec: &PodSpec, snapshot: &Snapshot) {

@@ -19,6 +19,7 @@ use coracle_node::{
 use coracle_server::{Api, User};
 use http::{Request, Response, header::DATE};
 use jiff::fmt::rfc2822::DateTimePrinter;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use super::assert_says;
@@ -87,6 +88,25 @@ async fn assert_tried_as_promised(it: &Explanation, tries: impl Fn() -> usize) {
     assert_eq!(tries(), before, "{it}");
     pass(4).await;
     assert_eq!(tries(), before + 1, "{it}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_whose_pod_is_gone_tells_whether_it_failed_or_was_stopped() {
+    let cluster = Cluster::start().await;
+    cluster.create(&kinds::JOB, "sync", json!({"backoffLimit": 1, "template": {"spec": spec("OnFailure")}})).await;
+    pass(60).await;
+    assert_says(&cluster.why("job/sync").await, &["1 of 1 restarts used", "Events record neither", "!evicted"]);
+
+    cluster.host.oci.script(|_| Script::exit(0, Duration::from_secs(3600)));
+    let mut hasty = spec("Never");
+    hasty["terminationGracePeriodSeconds"] = json!(1);
+    cluster.create(&kinds::JOB, "long", json!({"template": {"spec": hasty}})).await;
+    pass(5).await;
+    let pods: Vec<Pod> = crate::gather::list(&cluster.client, &coracle_client::Query::default()).await.unwrap();
+    cluster.client.write(&Write::delete(&pods[0])).await.unwrap();
+    pass(5).await;
+    assert_says(&cluster.why("job/long").await, &["A pod was evicted or deleted", "next try in", "!apply it anew"]);
+    assert_says(&status(&cluster.client, cluster.clock.now()).await.unwrap(), &["A pod was evicted or deleted"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -79,7 +79,7 @@ fn warn(snapshot: &mut Snapshot, uid: &str, reason: &str, message: &str) {
     let about = json!({"uid": uid, "fieldPath": "spec.containers{main}"});
     let event =
         json!({"involvedObject": about, "reason": reason, "message": message, "count": 2, "lastTimestamp": at(-6)});
-    snapshot.add_warning(object("event", event, json!({})));
+    snapshot.add_event(object("event", event, json!({})));
 }
 
 fn cluster() -> Snapshot {
@@ -111,6 +111,11 @@ fn a_pod_tells_what_it_waits_for_or_how_it_failed() {
         (all([unbound(), json!({"spec": {"schedulingGates": [{"name": "quota"}]}})]), "SchedulingGated", &["quota"]),
         (all([unbound(), json!({"spec": {"schedulerName": "other"}})]), "OtherScheduler", &["scheduler other"]),
         (json!({"spec": {"nodeName": "typo"}}), "NodeMissing", &["typo, which does not exist"]),
+        (
+            all([json!({"spec": {"nodeName": "n3"}}), condition("PodScheduled", "True", "", "")]),
+            "NodeDeleted",
+            &["n3 was deleted", "within 40s", "create it anew", "!nodeName"],
+        ),
         (all([crashed_at(0), json!({"spec": {"nodeName": "down"}})]), "NodeOffline", &["why node/down", "!next try"]),
         (json!({"metadata": {"deletionTimestamp": at(0), "finalizers": ["a.b/c"]}}), "Finalizer", &["a.b/c"]),
         (crashed_at(-146), "CrashLoopBackOff", &["exit code 42", "next try in 14s", "3 restarts"]),
@@ -221,7 +226,12 @@ fn a_daemonset_tells_how_far_its_rollout_is() {
             &["n3", "1 of 3", "nodes=skip"],
         ),
         (1, condition("RolloutBlocked", "False", "", ""), "RollingOut", &["!cannot go on"]),
-        (3, condition("RolledBack", "True", "", "to revision 1"), "RolledBack", &["5m ago: to revision 1"]),
+        (
+            3,
+            condition("RolledBack", "True", "", "to revision 1"),
+            "RolledBack",
+            &["back 5m ago", "to revision 1", "-n shop coracle/rolled-back-`"],
+        ),
     ];
     for (updated, more, reason, phrases) in table {
         let it = daemonset::explain(&a_set(updated, more), &cluster());
@@ -269,6 +279,84 @@ fn a_large_cluster_fits_one_screen_with_the_worst_first_and_no_pod_twice() {
         [0, 1, 2].map(|index| trouble[index]["command"].as_str().unwrap().trim_start_matches("coracle why "));
     assert_eq!(commands, ["node/down", "daemonset/sensor -n shop", "pod/p2 -n shop"]);
     assert_says(&daemonset::explain(&sets[0], &snapshot), &["500 pods in trouble", "and 499 more pods"]);
+}
+
+#[test]
+fn status_lists_each_trouble_once_and_agrees_with_why() {
+    let on = |kind, name, node| {
+        all([owned_by(kind, name), condition("Ready", "True", "", ""), json!({"spec": {"nodeName": node}})])
+    };
+    let daemon = |node| on("DaemonSet", "sensor", node);
+    let stuck = |kind, name| all([owned_by(kind, name), main_is(waiting("InvalidImageName", ""), json!({}))]);
+    let nowhere = json!({"status": {"desiredNumberScheduled": 0}});
+    let table: Vec<(Value, Vec<Value>, i64, &[&str])> = vec![
+        (json!({}), vec![daemon("down")], 4, &["1 thing", "node/down", "1 rolled out"]),
+        (nowhere, vec![daemon("down")], 4, &["1 thing", "1 not settled"]),
+        (json!({}), vec![on("Job", "sync", "down")], 4, &["1 thing", "1 unfinished"]),
+        (json!({}), vec![daemon("down"), stuck("DaemonSet", "sensor")], 4, &["blocked coracle why daemonset/"]),
+        (json!({}), vec![on("Job", "sync", "down"), stuck("Job", "sync")], 4, &["blocked coracle why job/"]),
+        (condition("RolloutBlocked", "True", "NodeOffline", ""), vec![daemon("down")], 4, &["2 things", "not settled"]),
+        (json!({}), vec![daemon("n3")], 4, &["notice", "n3 was deleted", "within 40s", "Pods 1 not ready"]),
+        (json!({}), vec![], 48, &["notice coracle why node/up", "48s of silence"]),
+        (
+            condition("RolledBack", "True", "", ""),
+            vec![daemon("up")],
+            4,
+            &["notice coracle why daemonset/", "coracle/rolled-back clears this.", "1 rolled out", "!failed"],
+        ),
+    ];
+    for (set, pods, silence, phrases) in table {
+        let mut snapshot = cluster();
+        snapshot.heartbeats.insert("up".into(), at(-silence));
+        snapshot.pods = pods.into_iter().map(|more| Arc::new(a_pod("p", more))).collect();
+        assert_says(&Overview::new(&snapshot, &[a_set(3, set)], &[a_job(json!({}))]), phrases);
+    }
+}
+
+#[test]
+fn a_job_tells_what_became_of_pods_that_are_gone() {
+    let stopped = ("p", "Normal", "Killing", "Stopping container main");
+    let withdrawn = ("sync", "Normal", "SuccessfulDelete", "Deleted pod: p");
+    let probe = ("p", "Warning", "Unhealthy", "Liveness probe failed: ");
+    let tainted = ("p", "Normal", "TaintManagerEviction", "Marking for deletion Pod shop/p");
+    let table: Vec<(&str, i32, Vec<_>, &[&str])> = vec![
+        ("OnFailure", 1, vec![], &["1 of 1 restarts used", "Events record neither"]),
+        ("OnFailure", 0, vec![probe, withdrawn, stopped], &["1 of 1 restarts", "printed nothing", "!evicted"]),
+        ("OnFailure", 0, vec![tainted, stopped], &["1 of 1 tries", "NoExecute taint", "!restarts"]),
+        ("Never", 0, vec![("p", "Normal", "Preempted", ""), stopped], &["last pod was preempted", "DisruptionTarget"]),
+        ("Never", 0, vec![stopped], &["evicted or deleted"]),
+        ("Never", 0, vec![("other", "Normal", "Preempted", "")], &["1 of 1 tries", "!preempted"]),
+    ];
+    for (policy, limit, events, phrases) in table {
+        let mut snapshot = cluster();
+        for (name, severity, reason, message) in
+            events.into_iter().chain([("sync", "Normal", "SuccessfulCreate", "Created pod: p")])
+        {
+            let kind = if name == "sync" { "Job" } else { "Pod" };
+            let about = json!({"kind": kind, "namespace": "shop", "name": name, "uid": name});
+            let event = json!({"involvedObject": about, "type": severity, "reason": reason, "message": message});
+            snapshot.add_event(object("event", event, json!({})));
+        }
+        let spec = json!({"backoffLimit": limit, "template": {"spec": {"restartPolicy": policy, "containers": []}}});
+        let failed = condition("Failed", "True", "BackoffLimitExceeded", "");
+        let it = job::explain(&a_job(all([failed, json!({"spec": spec, "status": {"failed": 1}})])), &snapshot);
+        assert_says(&it, phrases);
+        assert_eq!(json!(it)["tries"], json!({"used": 1, "allowed": 1}), "{it}");
+    }
+}
+
+#[test]
+fn a_probe_without_output_is_a_whole_sentence() {
+    let killed = json!({"terminated": {"exitCode": 137, "startedAt": at(-60), "finishedAt": at(-5)}});
+    for (message, state, phrase) in [
+        ("Liveness probe failed: ", killed.clone(), "Liveness probe failed: its command exited"),
+        ("Readiness probe failed:", json!({"running": {}}), "Readiness probe failed: its command exited"),
+        ("Liveness probe failed: missing:", killed, "!printed nothing"),
+    ] {
+        let mut snapshot = cluster();
+        warn(&mut snapshot, "p", "Unhealthy", message);
+        assert_says(&pod::explain(&a_pod("p", main_is(state, json!({}))), &snapshot), &[message.trim(), phrase]);
+    }
 }
 
 proptest! {
