@@ -85,12 +85,12 @@ impl Device {
     pub fn start(&mut self) {
         let (client, (recorder, delivery)) = (self.link.client(), Recorder::new(self.clock.clone()));
         let node = Arc::new(Node::new(self.host.options(&self.name, client.clone(), self.dice.random(), recorder)));
-        let (link, revoked) = (self.link.clone(), node.clone());
+        let (link, revoked, has_events) = (self.link.clone(), node.clone(), self.site.has_events);
         self.tasks.spawn(async move {
             tokio::select! {
                 biased;
                 () = link.revoked() => revoked.retire(),
-                () = delivery.run(client) => {}
+                () = delivery.run(client), if has_events => {}
             }
         });
         self.tasks.spawn(async move { node.run().await.expect("a node can start on fakes") });

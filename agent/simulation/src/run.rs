@@ -66,6 +66,8 @@ pub(crate) struct Site {
     pub history: History,
     /// No fault begins after this time.
     pub storm: Duration,
+    /// Events take time and decide nothing, so most seeds drop them.
+    pub has_events: bool,
     socket: Arc<Mutex<Socket>>,
     dice: Dice,
 }
@@ -108,8 +110,13 @@ pub fn run(seed: u64) -> Result<Report, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.expect("a runtime without I/O needs only memory").block_on(async {
         let (history, dice) = (History::new(), Dice::new(seed));
-        let site =
-            Site { history: history.clone(), storm: dice.seconds(60, 500), socket: Arc::default(), dice: dice.fork() };
+        let site = Site {
+            history: history.clone(),
+            storm: dice.seconds(60, 500),
+            has_events: dice.percent(25),
+            socket: Arc::default(),
+            dice: dice.fork(),
+        };
         tokio::select! {
             biased;
             () = history.failed() => {}

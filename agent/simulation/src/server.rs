@@ -52,7 +52,9 @@ impl Server {
         let context = Context { client: client.clone(), cache: cache.clone(), clock, random: dice.random(), recorder };
         let scheduler = store.scheduler.get_or_init(|| Scheduler::new(context.clone())).clone();
         let settings = Settings { pod_cidr: ([10, 42, 0, 0].into(), 16) };
-        self.tasks.spawn(delivery.run(client));
+        if site.has_events {
+            self.tasks.spawn(delivery.run(client));
+        }
         self.tasks.spawn(coracle_control::run_with(scheduler, context.clone(), settings));
         self.tasks.spawn(async move { context.cache.run(&context.client, &context.random).await });
         self.tasks.spawn(measure_lag(site.clone(), cache));
@@ -82,7 +84,7 @@ impl Server {
 /// Tells the history up to when the controllers have surely seen everything: no rule can ask them to act on more.
 async fn measure_lag(site: Site, cache: Cache) {
     let mut recent = VecDeque::new();
-    while !site.history.read(|world| world.is_quiet) {
+    while site.history.read(|world| world.quiet_since.is_none()) {
         let is_current = site.history.read(|world| {
             let view = cache.view();
             [&POD, &NODE, &JOB, &DAEMON_SET].into_iter().all(|kind| {

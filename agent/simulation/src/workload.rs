@@ -141,10 +141,10 @@ impl Author<'_> {
         let policy = if mode == "OnFailure Job" { "OnFailure" } else { "Never" };
         spec["template"] = json!({"spec": self.pod_spec(policy, command.into())});
         self.add(created, &kinds, Action::Create(&JOB, json!({"metadata": {"name": name}, "spec": spec})));
-        self.edit_job(name, created);
+        self.edit_job(name, created, policy);
     }
 
-    fn edit_job(&mut self, name: String, created: Duration) {
+    fn edit_job(&mut self, name: String, created: Duration, policy: &str) {
         let (dice, patch) = (self.dice, |patch| Action::Patch(&JOB, name.clone(), patch));
         for number in 0..dice.between(0, 2) {
             let annotation = json!({"metadata": {"annotations": {"note": number.to_string()}}});
@@ -158,7 +158,9 @@ impl Author<'_> {
             self.add(soon, &["scaling"], patch(json!({"spec": {"parallelism": dice.between(1, 3)}})));
         }
         if dice.percent(15) {
-            let how = dice.pick(&[Propagation::Background, Propagation::Foreground, Propagation::Orphan]);
+            // An orphan that restarts in place has no limit, and might never end.
+            let third = if policy == "Never" { Propagation::Orphan } else { Propagation::Background };
+            let how = dice.pick(&[Propagation::Background, Propagation::Foreground, third]);
             self.add(self.after(created), &["Job deletion"], Action::Delete(&JOB, name, how));
         }
     }

@@ -72,7 +72,12 @@ impl<'a> Steps<'a> {
             self.create.push(site.node);
         }
         let (mut old, mut new): (Option<&Daemon>, Option<&Daemon>) = (None, None);
-        for daemon in site.staying() {
+        let mut daemons: Vec<_> = site.staying().collect();
+        if surge {
+            // An update on top of a stalled one leaves two old pods, and their dates may not tell which of them serves.
+            daemons.sort_by_key(|daemon| daemon.readiness == Readiness::Unready);
+        }
+        for daemon in daemons {
             let place = if surge && daemon.is_new { &mut new } else { &mut old };
             if daemon.pod.phase() == "Failed" {
                 match brakes.pass(site.node) {

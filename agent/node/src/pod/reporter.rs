@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use coracle_client::{Error, Object, Typed, Write};
+use coracle_client::{Client, Error, Object, Typed, Write};
 use coracle_model::pod::PodExt;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use tokio::{
@@ -83,23 +83,27 @@ async fn send(options: &Options, report: &Report, pod: &mut Arc<Pod>, is_written
         let wanted = Pod { metadata: pod.metadata.clone(), spec: pod.spec.clone(), status: Some(status) };
         match client.write(&Write::update_status(&wanted)).await {
             Ok(reply) => *pod = Arc::new(reply.parse()?),
-            Err(error) if error.is_conflict() => {
-                let Some(live) = client.get::<Pod>(&pod.key()).await?.filter(|live| live.uid() == pod.uid()) else {
-                    return Ok(());
-                };
-                *pod = Arc::new(live);
-                return Err(error);
-            }
-            Err(error) => return Err(error),
+            Err(error) => return unless_replaced(client, pod, error).await,
         }
     }
     // With a grace period of 0 already, only finalizers hold the pod.
     let is_awaited = pod.is_terminating() && pod.metadata.deletion_grace_period_seconds != Some(0);
-    if is_awaited && matches!(report.phase(), Some("Succeeded" | "Failed")) {
-        match client.write(&Write::delete_with(Pod::kind(), &**pod, Some(0), None)).await {
-            Err(error) if !error.is_conflict() => return Err(error),
-            _ => {}
-        }
+    if is_awaited
+        && matches!(report.phase(), Some("Succeeded" | "Failed"))
+        && let Err(error) = client.write(&Write::delete_with(Pod::kind(), &**pod, Some(0), None)).await
+    {
+        return unless_replaced(client, pod, error).await;
     }
     Ok(())
+}
+
+/// A conflict ends the matter only if the pod has given way to another. If not, `pod` is read afresh for the next try.
+async fn unless_replaced(client: &Client, pod: &mut Arc<Pod>, error: Error) -> Result<(), Error> {
+    if error.is_conflict() {
+        let Some(live) = client.get::<Pod>(&pod.key()).await?.filter(|live| live.uid() == pod.uid()) else {
+            return Ok(());
+        };
+        *pod = Arc::new(live);
+    }
+    Err(error)
 }

@@ -177,3 +177,14 @@ async fn the_links_of_another_coracle_on_the_machine_are_left_alone() {
     pass(10.0).await;
     assert_eq!(bench.host.traces(), ["link theirs"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_conflict_on_the_last_deletion_does_not_leave_a_pod_terminating() {
+    let bench = Bench::new().await;
+    bench.create("p", one("serve", "Always")).await;
+    *bench.link.is_contended.lock() = true;
+    bench.delete("p", None).await;
+    pass(5.0).await;
+    assert_eq!(bench.take_writes().iter().filter(|write| write.starts_with("DELETE")).count(), 2);
+    assert!(bench.pod("p").await.is_none());
+}

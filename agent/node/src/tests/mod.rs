@@ -34,6 +34,8 @@ struct Link {
     is_up: watch::Sender<bool>,
     /// The method and path of each write.
     writes: Mutex<Vec<String>>,
+    /// Whether the next deletion is answered with 409.
+    is_contended: Mutex<bool>,
 }
 
 #[async_trait]
@@ -45,6 +47,9 @@ impl Transport for Link {
         }
         if request.method() != Method::GET {
             self.writes.lock().push(format!("{} {}", request.method(), request.uri().path()));
+        }
+        if request.method() == Method::DELETE && std::mem::take(&mut *self.is_contended.lock()) {
+            return Ok(Response::builder().status(409).body(Body::default()).unwrap());
         }
         let cut = async move { drop(is_up.changed().await) };
         Ok(self.server.send(request).await?.map(|body| streamed(body.into_data_stream().take_until(cut))))
@@ -120,7 +125,12 @@ impl Bench {
                 Script { log: format!("run {}", spec.id.rsplit('_').next().unwrap()), ..script }
             });
         }
-        let link = Arc::new(Link { server, is_up: watch::Sender::new(true), writes: Mutex::default() });
+        let link = Arc::new(Link {
+            server,
+            is_up: watch::Sender::new(true),
+            writes: Mutex::default(),
+            is_contended: Mutex::default(),
+        });
         let mut bench = Self { client, link, host, clock, recorder, node: None };
         bench.start().await;
         bench

@@ -189,9 +189,13 @@ impl Job {
         require!(!rivals.any(|attempt| is_same_index(&attempt)), "runs an index that is running or has succeeded");
 
         if let Some(limit) = spec["backoffLimitPerIndex"].as_u64() {
-            let counted = self.with(Outcome::Failure).filter(is_same_index).count();
+            // As in Kubernetes, only an index's latest pod carries its failures, so they go when that is discarded.
+            let discarded = self.tries.iter().filter(is_same_index).rfind(|attempt| attempt.is_discarded);
+            let is_carried =
+                |attempt: &&Try| is_same_index(attempt) && discarded.is_none_or(|last| last.created < attempt.created);
+            let counted = self.with(Outcome::Failure).filter(is_carried).count();
             require!(counted <= limit as usize, "is over its limit of {limit} for an index");
-            return self.check_delay(world, self.failures().filter(is_same_index).collect());
+            return self.check_delay(world, self.failures().filter(is_carried).collect());
         }
         // A failure that the controller has not seen still takes up a place.
         let is_known =

@@ -24,8 +24,8 @@ pub struct Rollouts {
 struct Set {
     edited: Duration,
     may_roll_back: bool,
-    /// When a pod last served on each node.
-    served: BTreeMap<String, Duration>,
+    /// By node and UID: the last write before which a pod was serving.
+    served: BTreeMap<String, BTreeMap<String, Duration>>,
     /// The nodes whose serving pod the controller deleted, and on which none has served since.
     taken_down: BTreeSet<String>,
 }
@@ -84,7 +84,7 @@ impl Rollouts {
             set.taken_down.remove(node);
         }
         if was.is_some() {
-            set.served.insert(node.into(), world.now);
+            set.served.entry(node.into()).or_default().insert(pod.uid().into(), world.now);
         }
         if change.actor != CONTROL {
             return Ok(());
@@ -141,19 +141,26 @@ impl Judge<'_> {
         self.world.pods_of(self.stored).filter(move |pod| pod.pinned_node() == node)
     }
 
+    /// The pods on a node that the controller may still believe to serve, whatever has become of them.
+    fn lately_serving(&self, node: &str) -> impl Iterator<Item = &String> {
+        let served = self.rollouts.sets[self.stored.uid()].served.get(node).into_iter().flatten();
+        served.filter(|(_, last)| **last >= self.world.horizon).map(|(uid, _)| uid)
+    }
+
     fn check_unavailable(&self) -> Verdict {
         let (set, horizon) = (&self.rollouts.sets[self.stored.uid()], self.world.horizon);
         let skips_offline = self.stored.annotation(OFFLINE_NODES) == "skip";
         let is_updated = |pod: &Value| {
-            set.edited < horizon
+            let Daemon { created, ready } = *self.log(pod);
+            (set.edited..horizon).contains(&created)
                 && pod.image() == self.stored.image()
-                && self.log(pod).ready.is_some()
+                && ready.is_some()
                 && !pod.is_deleting()
         };
         let holds_up =
             |pod: &Value| !pod.is_finished() && self.log(pod).created < horizon && (!skips_offline || is_updated(pod));
         let is_down = |node: &&String| {
-            let is_seen = set.taken_down.contains(*node) || set.served.get(*node).is_none_or(|last| *last < horizon);
+            let is_seen = set.taken_down.contains(*node) || self.lately_serving(node).next().is_none();
             let is_involved =
                 self.is_surely(node, true) || (self.is_surely(node, false) && self.pods_on(node).any(holds_up));
             is_seen && is_involved && !self.pods_on(node).any(Fields::is_serving)
@@ -165,8 +172,9 @@ impl Judge<'_> {
     }
 
     fn check_replaced(&self, old: &Value) -> Verdict {
-        let was_ready = |pod: &Value| pod.uid() != old.uid() && self.log(pod).ready.is_some();
-        require!(self.pods_on(self.node).any(was_ready), "its pod is deleted before another has been Ready");
+        let is_replaced = self.pods_on(self.node).any(Fields::is_serving)
+            || self.lately_serving(self.node).any(|uid| uid != old.uid());
+        require!(is_replaced, "its pod is deleted before another has been Ready");
         Ok(())
     }
 

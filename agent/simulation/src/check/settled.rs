@@ -1,6 +1,6 @@
 //! What it means for a cluster to have converged, and to stay so.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::Value;
 
@@ -15,17 +15,27 @@ pub struct Host {
     pub traces: Vec<String>,
 }
 
+/// Within this time the scheduler has tried every pending pod again.
+const FLUSH: Duration = Duration::from_secs(330);
+
 pub fn check_quiet(world: &World, change: &Change) -> Verdict {
+    let Some(since) = world.quiet_since else { return Ok(()) };
     // As in Kubernetes, Events expire, and a pod that fits nowhere is tried again every five minutes and says so.
-    let is_routine =
-        change.collection == EVENTS && change.new.as_ref().is_none_or(|event| event["reason"] == "FailedScheduling");
-    require!(
-        !world.is_quiet || is_routine,
-        "{} {} is written after the cluster had settled",
-        change.collection,
-        change.name
-    );
+    // The first of those tries may word its reason anew, since only a change that might help wakes a pod earlier.
+    let is_routine = match (change.collection.as_str(), &change.old, &change.new) {
+        (EVENTS, _, new) => new.as_ref().is_none_or(|event| event["reason"] == "FailedScheduling"),
+        (PODS, Some(old), Some(new)) => world.now <= since + FLUSH && is_reworded(old, new),
+        _ => false,
+    };
+    require!(is_routine, "{} {} is written after the cluster had settled", change.collection, change.name);
     Ok(())
+}
+
+fn is_reworded(old: &Value, new: &Value) -> bool {
+    let mut reworded = old.clone();
+    let Some(message) = reworded.pointer_mut("/status/conditions/0/message") else { return false };
+    *message = new.condition("PodScheduled")["message"].clone();
+    new.node().is_empty() && reworded == *new
 }
 
 pub fn check(world: &World, hosts: &[Host]) -> Verdict {

@@ -12,7 +12,7 @@ pub struct World {
     /// Every decision of a controller from now on knows of all that was written before this time.
     pub horizon: Duration,
     pub server_started: Duration,
-    pub is_quiet: bool,
+    pub quiet_since: Option<Duration>,
     /// By collection and name, with their revisions.
     objects: BTreeMap<String, BTreeMap<String, (u64, Arc<Value>)>>,
     /// For each device: from when on its clock was how many seconds ahead.
@@ -36,7 +36,7 @@ impl World {
             }
             Fact::ServerStarted => (self.server_started, self.horizon) = (at, at),
             Fact::CaughtUp(then) => self.horizon = *then,
-            Fact::Quiet => self.is_quiet = true,
+            Fact::Quiet => self.quiet_since = Some(at),
             Fact::Started(_) | Fact::PowerCut(_) | Fact::Wiped(_) => {}
         }
     }

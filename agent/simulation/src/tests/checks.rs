@@ -248,8 +248,13 @@ fn only_a_node_that_went_offline_before_its_update_may_be_skipped() {
             let (mode, image) = either(bad, (mode, image), ("skip", "old"));
             story.daemon_set(json!({"maxUnavailable": 1})).put_as("user", DAEMON_SETS, "set", template("new"));
             story.put(DAEMON_SETS, "set", json!({"metadata": {"annotations": {"coracle/offline-nodes": mode}}}));
-            story.put(PODS, "old-a", json!({"spec": {"containers": [{"image": image}]}}));
-            story.put(NODES, "a", ready("Unknown")).put_as("a", PODS, "old-a", ready("False"));
+            story.put_as("user", PODS, "old-a", json!({"status": {"phase": "Failed"}})).daemon("next-a", "a");
+            story.put(PODS, "next-a", json!({"spec": {"containers": [{"image": image}]}})).put(
+                PODS,
+                "next-a",
+                ready("True"),
+            );
+            story.put(NODES, "a", ready("Unknown")).put_as("a", PODS, "next-a", ready("False"));
             story.wait(60).put(PODS, "old-b", deleted())
         });
     }
@@ -306,6 +311,10 @@ fn a_cluster_that_has_not_settled_or_moves_again_is_caught() {
         story.daemon_set(json!({"maxUnavailable": 1})).put(DAEMON_SETS, "set", json!({"status": status}));
         story.put(PODS, "old-b", json!({"spec": {"containers": [{"image": either(bad, "other", "")}]}}));
         story.settle([&["old-a"], &["old-b"]])
+    });
+    fires("after the cluster had settled", |story, bad| {
+        let says = |text| json!({"status": {"conditions": [{"type": "PodScheduled", "message": text}]}});
+        story.put(PODS, "p", says("old")).fact(Fact::Quiet).wait(either(bad, 400, 300)).put(PODS, "p", says("new"))
     });
     fires("after the cluster had settled", |story, bad| {
         story.fact(Fact::Quiet).put("events", "e", json!({"reason": either(bad, "Started", "FailedScheduling")}))

@@ -81,3 +81,13 @@ fn a_seed_gives_the_same_history_twice_and_no_other_seed_does() {
         assert!(digests.insert(first.digest), "seed {seed}");
     }
 }
+
+#[test]
+fn a_node_deletes_a_stopped_pod_even_after_a_conflict() {
+    [25, 70, 140].into_iter().for_each(|seed| _ = run_all(seed..seed + 1));
+}
+
+#[test]
+fn a_surge_on_top_of_a_stalled_one_keeps_the_pod_that_serves() {
+    [251, 404, 1358].into_iter().for_each(|seed| _ = run_all(seed..seed + 1));
+}

@@ -135,6 +135,7 @@ fn an_update_spends_its_budget_and_no_more() {
         ("surge by percent", rolling(0, "34%"), None, all_old(), "+a +b"),
         ("surge under way", rolling(0, 1), None, vec![old("a"), sick(new("a2")), old("b"), old("c")], ""),
         ("surge done on a node", rolling(0, 1), None, vec![old("a"), new("a2"), old("b"), old("c")], "-a"),
+        ("of two old pods the serving one stays", rolling(0, 1), None, vec![sick(old("a")), old("a2"), old("b"), old("c")], "-a"),
         ("surge past a broken pod", rolling(0, 1), None, vec![old("a"), sick(new("a2")), old("b"), sick(old("c"))], "+c"),
         ("an offline node uses no surge", rolling(0, 1), OFFLINE, vec![old("a"), old("b"), sick(old("c"))], "+a -c"),
         ("a tainted node's pod goes if it is spare", rolling(0, 1), OFFLINE, vec![new("a"), new("b"), old("c")], "-c"),
