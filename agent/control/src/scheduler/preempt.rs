@@ -59,7 +59,14 @@ pub fn plan<'a>(
         |other: &PodInfo| other.priority < pod.priority && other.pod.is_deleting() && is_marked_preempted(&other.pod);
     let nominated = world.nomination(&pod.key);
     let nominated = viable.iter().position(|node| nominated == Some(node.name()));
-    if nominated.is_some_and(|index| viable[index].pods().any(is_leaving)) {
+    // Victims that someone else deleted are waited for too. To choose them again would evict nobody, but would void
+    // the claims of other nominees, who would answer in kind without end.
+    let mut is_being_freed = |node: &'a NodeInfo| {
+        node.pods().any(is_leaving)
+            || choose_victims(pod, node, world, filters)
+                .is_ok_and(|candidate| candidate.victims.iter().all(|victim| victim.pod.is_deleting()))
+    };
+    if nominated.is_some_and(|index| is_being_freed(viable[index])) {
         return Preemption::NotEligible("not eligible due to a terminating pod on the nominated node.");
     }
 

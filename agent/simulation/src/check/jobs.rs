@@ -216,11 +216,13 @@ impl Job {
 
     fn check_delay(&self, world: &World, run: Vec<&Try>) -> Verdict {
         let (failures, delay) = (run.len(), delay(run.len()));
+        // Each new failure has the controller read the dates anew.
+        let last_release = run.iter().map(|attempt| attempt.released.unwrap_or(world.now)).max();
         for attempt in run {
             // As in Kubernetes, the delay counts from a date that a node stated, so it is short by as much as that
             // date was behind the server's clock when it was read. Once read, it must run on monotonic time.
             let is_read_once = self.widest == 1 && world.server_started <= attempt.created;
-            let last_read = attempt.released.filter(|_| is_read_once).unwrap_or(world.now);
+            let last_read = last_release.filter(|_| is_read_once).unwrap_or(world.now);
             let (least, most) = world.offsets(SERVER, attempt.created..=last_read);
             let (stated, _) = world.offsets(attempt.pod.node(), attempt.created..=attempt.ended.unwrap_or(world.now));
             let skew = Duration::from_secs(most.abs_diff(least.min(stated)));

@@ -60,7 +60,11 @@ fn check_host(world: &World, Host { name, running, traces }: &Host) -> Verdict {
 
 fn check_pod(world: &World, pod: &Value) -> Verdict {
     let (name, owner) = (pod.name(), pod.owner());
-    require!(!pod.is_deleting(), "pod {name} is terminating");
+    // As in Kubernetes, the last failed pod of an index is held until the index's turn comes again.
+    let holds_failures = |job: &Value| job["spec"]["backoffLimitPerIndex"].is_number();
+    let is_held =
+        pod.phase() == "Failed" && pod.is_tracked() && world.with_uid(JOBS, owner).is_some_and(holds_failures);
+    require!(!pod.is_deleting() || is_held, "pod {name} is terminating");
     let is_owned = [JOBS, DAEMON_SETS].iter().any(|kind| world.with_uid(kind, owner).is_some());
     require!(owner.is_empty() || is_owned, "pod {name} has outlived its owner");
     require!(!pod.is_tracked() || is_owned, "pod {name} holds the finalizer of no Job");
@@ -72,7 +76,10 @@ fn check_pod(world: &World, pod: &Value) -> Verdict {
         let home = world.all(NODES).find(|node| could_fit(world, pod, node));
         return home.map_or(Ok(()), |node| Err(format!("pod {name} is pending, but could run on {}", node.name())));
     }
-    require!(pod.node().is_empty() || world.find(NODES, pod.node()).is_some(), "pod {name} has outlived its node");
+    require!(
+        is_held || pod.node().is_empty() || world.find(NODES, pod.node()).is_some(),
+        "pod {name} has outlived its node"
+    );
     let is_service = pod["spec"]["restartPolicy"] == "Always";
     require!(
         pod.is_finished() || (is_service && pod.is_serving()),

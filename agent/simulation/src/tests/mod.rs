@@ -91,3 +91,8 @@ fn a_node_deletes_a_stopped_pod_even_after_a_conflict() {
 fn a_surge_on_top_of_a_stalled_one_keeps_the_pod_that_serves() {
     [251, 404, 1358].into_iter().for_each(|seed| _ = run_all(seed..seed + 1));
 }
+
+#[test]
+fn two_nominees_do_not_void_each_others_claims_for_ever() {
+    run_all(3350..3351);
+}

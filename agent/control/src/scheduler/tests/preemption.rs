@@ -88,6 +88,15 @@ fn a_nominee_waits_for_its_victims_unless_the_node_is_lost_to_it() {
 }
 
 #[test]
+fn a_nominee_also_waits_for_victims_that_someone_else_deleted() {
+    let victim = using("a", "m", "4", 1).metadata("deletionTimestamp", "2030-01-01T00:00:00Z");
+    let mut world = world([node("m")], [victim]);
+    assert_eq!(outcome(urgent(), &world), "m: a");
+    world.nominate(info(urgent()), "m");
+    assert_eq!(outcome(urgent(), &world), "not eligible due to a terminating pod on the nominated node.");
+}
+
+#[test]
 fn a_nomination_stays_put_among_equal_nodes() {
     let mut world = world([node("m"), node("n")], [using("a", "m", "4", 1), using("b", "n", "4", 1)]);
     for (nominated, expected) in [("m", "m: a"), ("n", "n: b")] {
