@@ -20,7 +20,7 @@ mod present;
 mod route;
 mod verbs;
 
+pub use access::User;
 pub use api::Api;
 pub use discovery::git_version;
 pub use failure::Failure;
-pub use access::User;

@@ -95,15 +95,7 @@ impl Machine for FakeMachine {
         let boot_id = format!("boot-{}", self.state.lock().boots);
         let (cpus, memory_bytes) = self.state.lock().size.unwrap_or((4, 4 << 30));
         let (architecture, session) = ("amd64".into(), boot_id.clone());
-        Ok(Facts {
-            cpus,
-            memory_bytes,
-            disk_bytes: 32 << 30,
-            architecture,
-            boot_id,
-            session,
-            ..Facts::default()
-        })
+        Ok(Facts { cpus, memory_bytes, disk_bytes: 32 << 30, architecture, boot_id, session, ..Facts::default() })
     }
 
     fn address(&self) -> IpAddr {

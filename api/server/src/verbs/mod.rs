@@ -38,7 +38,8 @@ pub(crate) async fn dispatch(
     body: Bytes,
     warnings: &mut Vec<String>,
 ) -> Outcome {
-    let call = Call { api, user, resource, headers: &head.headers, parameters: Parameters::parse(head.uri.query()), body };
+    let call =
+        Call { api, user, resource, headers: &head.headers, parameters: Parameters::parse(head.uri.query()), body };
     let Resource { kind, key, subresource, watch } = &call.resource;
     if (&head.method, *subresource) == (&Method::GET, Some(Subresource::Log)) {
         return log::serve(&call).await;
