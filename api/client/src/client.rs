@@ -72,11 +72,7 @@ impl Client {
 
     /// As [`Client::get_metadata`], but a kind that is not served is an error, not an absent object.
     pub async fn get_of_served_kind(&self, kind: &Kind, key: &ObjectKey) -> Result<Option<Metadata>, Error> {
-        match self.fetch(request(Method::GET, &key.path(kind), Bytes::new())).await {
-            Ok(body) => Ok(Some(serde_json::from_slice(&body)?)),
-            Err(error) if error.is_not_found() && !error.is_unserved() => Ok(None),
-            Err(error) => Err(error),
-        }
+        self.read_unless(&key.path(kind), |error| error.is_not_found() && !error.is_unserved()).await
     }
 
     pub async fn get_as<T: DeserializeOwned>(&self, kind: &Kind, key: &ObjectKey) -> Result<Option<T>, Error> {
@@ -88,9 +84,17 @@ impl Client {
 
     /// Reads what is at an already escaped path.
     pub(crate) async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+        self.read_unless(path, Error::is_not_found).await
+    }
+
+    async fn read_unless<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        is_absent: fn(&Error) -> bool,
+    ) -> Result<Option<T>, Error> {
         match self.fetch(request(Method::GET, path, Bytes::new())).await {
             Ok(body) => Ok(Some(serde_json::from_slice(&body)?)),
-            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) if is_absent(&error) => Ok(None),
             Err(error) => Err(error),
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, kinds};
+use crate::{Kind, duration::nanoseconds, kinds};
 
 pub const PREFIX: &str = "coracle/";
 /// On a DaemonSet: how long an updated pod may stay unavailable before the update is undone. See [`parse_duration`].
@@ -133,36 +133,10 @@ impl Rollback {
 /// Reads a duration above zero in Go's notation, such as `90s`, `1.5m` or `1h30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     nanoseconds(text)
-        .filter(|&nanos| nanos > 0 && i64::try_from(nanos).is_ok())
-        .map(Duration::from_nanos)
+        .ok()
+        .filter(|&nanos| nanos > 0)
+        .map(|nanos| Duration::from_nanos(nanos.unsigned_abs()))
         .ok_or_else(|| "must be a duration above zero and below 292 years, such as 90s, 10m or 1h30m".to_owned())
-}
-
-fn nanoseconds(text: &str) -> Option<u64> {
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut total) = (text.strip_prefix('+').unwrap_or(text), 0u64);
-    while !rest.is_empty() {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let unit: u64 = match unit {
-            "ns" => 1,
-            "us" | "\u{b5}s" | "\u{3bc}s" => 1_000,
-            "ms" => 1_000_000,
-            "s" => 1_000_000_000,
-            "m" => 60_000_000_000,
-            "h" => 3_600_000_000_000,
-            _ => return None,
-        };
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if whole.is_empty() && fraction.is_empty() {
-            return None;
-        }
-        let whole: u64 = if whole.is_empty() { 0 } else { whole.parse().ok()? };
-        let part =
-            fraction.chars().try_rfold(0, |part, digit| Some((part + u64::from(digit.to_digit(10)?) * unit) / 10))?;
-        (rest, total) = (tail, total.checked_add(whole.checked_mul(unit)?)?.checked_add(part)?);
-    }
-    Some(total)
 }
 
 #[cfg(test)]

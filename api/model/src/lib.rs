@@ -2,6 +2,7 @@
 
 pub mod annotations;
 pub mod custom;
+mod duration;
 pub mod fields;
 pub mod finalizers;
 pub mod kinds;
@@ -19,6 +20,7 @@ pub mod support;
 pub mod table;
 mod tree;
 mod validation;
+pub mod version;
 pub mod wire;
 
 pub use kinds::{KINDS, Kind, Part, Policy};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use crate::kinds;
+use crate::{kinds, version::rank};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -119,15 +119,4 @@ impl Outline {
             Some(format!("{group}/{version} {kind} is deprecated{advice}"))
         })
     }
-}
-
-/// Higher for the version that Kubernetes prefers: `v2`, `v1`, `v1beta2`, `v1beta1`, `v1alpha1`, then others by name.
-pub(super) fn rank(version: &str) -> impl Ord {
-    let numbers = || {
-        let rest = version.strip_prefix('v')?;
-        let staged = |(word, stage)| rest.split_once(word).map(|(major, minor)| (stage, major, minor));
-        let (stage, major, minor) = [("alpha", 0), ("beta", 1)].into_iter().find_map(staged).unwrap_or((2, rest, "0"));
-        Some((stage, major.parse::<u64>().ok()?, minor.parse::<u64>().ok()?))
-    };
-    (numbers(), std::cmp::Reverse(version))
 }

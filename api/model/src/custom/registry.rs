@@ -12,9 +12,9 @@ use serde_json::Value;
 
 use super::{
     Model,
-    outline::{Names, Outline, Version, rank},
+    outline::{Names, Outline, Version},
 };
-use crate::{Kind, kinds::Subresource};
+use crate::{Kind, kinds::Subresource, version::rank};
 
 /// The bytes that one process ever spends on rows: some 4,000 of usual size.
 const BUDGET: usize = 2 << 20;

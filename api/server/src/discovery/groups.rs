@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use coracle_model::{Kind, kinds::Subresource};
+use coracle_model::{Kind, kinds::Subresource, version::rank};
 use serde_json::{Value, json};
 
 /// A client that finds one name in two groups takes the earlier. Custom groups follow these, by name.
@@ -33,7 +33,7 @@ impl Groups {
         kinds.sort_by_cached_key(|kind| {
             let place = BUILT_IN_ORDER.iter().position(|&group| group == kind.group).unwrap_or(BUILT_IN_ORDER.len());
             let custom = !coracle_model::kinds::served().any(|built_in| built_in.group == kind.group);
-            (place, custom, kind.group, Reverse(maturity(kind.version)), kind.version, kind.plural)
+            (place, custom, kind.group, Reverse(rank(kind.version)), kind.plural)
         });
         Self(kinds)
     }
@@ -102,18 +102,6 @@ fn versions<'a>(group: &'a [&'static Kind]) -> impl Iterator<Item = &'a [&'stati
     group.chunk_by(|one, other| one.version == other.version)
 }
 
-/// The stage, then the two numbers, of a version such as `v2beta1`. Any other name ranks below all of those.
-fn maturity(version: &str) -> Option<(u8, u64, u64)> {
-    let number = |digits: &str| digits.parse().ok().filter(|_| !digits.starts_with('+'));
-    let rest = version.strip_prefix('v')?;
-    for (stage, word) in [(0, "alpha"), (1, "beta")] {
-        if let Some((major, minor)) = rest.split_once(word) {
-            return Some((stage, number(major)?, number(minor)?));
-        }
-    }
-    Some((2, number(rest)?, 0))
-}
-
 fn group(kinds: &[&'static Kind]) -> Value {
     let versions: Value = versions(kinds)
         .map(|kinds| json!({"groupVersion": kinds[0].api_version(), "version": kinds[0].version}))
@@ -180,18 +168,4 @@ fn subresources(kind: &Kind) -> impl Iterator<Item = (&'static str, Value, &'sta
         };
         (part.name(), body, verbs)
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn stable_versions_come_before_betas_alphas_and_other_names() {
-        let expected = ["v10", "v2", "v1", "v11beta2", "v10beta3", "v3beta1", "v12alpha1", "v1alpha2", "edge", "v1x"];
-        let mut versions = expected;
-        versions.reverse();
-        versions.sort_by_key(|&version| (Reverse(maturity(version)), version));
-        assert_eq!(versions, expected);
-    }
 }
