@@ -17,10 +17,15 @@ pub(crate) fn is_disruption_target(pod: &Pod) -> bool {
 
 /// The condition which tells that the pod is being removed through no fault of its own.
 pub(crate) fn disruption_target(pod: &Pod, reason: &str, message: &str, now: Timestamp) -> Value {
-    let earlier = pod.condition(DISRUPTION_TARGET).filter(|_| is_disruption_target(pod));
+    condition(pod, DISRUPTION_TARGET, "True", reason, message, now)
+}
+
+/// A condition to merge into the pod's own. It keeps its time while its status stays the same.
+pub(crate) fn condition(pod: &Pod, name: &str, status: &str, reason: &str, message: &str, now: Timestamp) -> Value {
+    let earlier = pod.condition(name).filter(|earlier| earlier.status == status);
     json!({
-        "type": DISRUPTION_TARGET,
-        "status": "True",
+        "type": name,
+        "status": status,
         "reason": reason,
         "message": message,
         "lastTransitionTime": earlier.and_then(|earlier| earlier.last_transition_time.clone()).unwrap_or(Time(now)),

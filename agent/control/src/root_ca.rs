@@ -43,10 +43,7 @@ impl Controller for RootCaPublisher {
         }
         let present = turn.context.client.get(&target.key).await?;
         let Some(write) = plan(&target.key, present, &self.certificate) else { return Ok(()) };
-        match turn.write(&write).await {
-            Err(error) if !error.is_namespace_terminating() => Err(error),
-            _ => Ok(()),
-        }
+        turn.write_unless_namespace_terminates(&write).await
     }
 }
 

@@ -34,10 +34,7 @@ impl Controller for ServiceAccountController {
 
     async fn sync(&self, target: &Target, turn: &Turn<'_>) -> Result<(), Error> {
         let Some(write) = plan(&target.key, &turn.context.cache.view()) else { return Ok(()) };
-        match turn.write(&write).await {
-            Err(error) if !error.is_namespace_terminating() => Err(error),
-            _ => Ok(()),
-        }
+        turn.write_unless_namespace_terminates(&write).await
     }
 }
 

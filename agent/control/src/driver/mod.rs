@@ -78,6 +78,14 @@ impl Turn<'_> {
         }
     }
 
+    /// Sends a write that has nothing left to do if its namespace is being deleted.
+    pub async fn write_unless_namespace_terminates(&self, write: &Write) -> Result<(), Error> {
+        match self.write(write).await {
+            Err(error) if !error.is_namespace_terminating() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Asks for another sync. The earliest request counts, and the next sync cancels it.
     pub fn wake_after(&self, delay: Duration) {
         let Some(at) = Instant::now().checked_add(delay) else { return };

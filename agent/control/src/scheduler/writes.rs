@@ -8,10 +8,11 @@ use coracle_model::{
     kinds::{POD, Subresource},
     pod::PodExt,
 };
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use super::{NAME, pod_info::nominated_node};
+use crate::pod_status::{self, DISRUPTION_TARGET};
 
 const PREEMPTED: &str = "PreemptionByScheduler";
 
@@ -45,7 +46,8 @@ impl Failure {
         if recorded && !self.stale && nominated_node(pod) == self.nominated.as_deref() {
             return None;
         }
-        let mut patch = condition_patch(pod, "PodScheduled", "False", reason, &self.message, now);
+        let condition = pod_status::condition(pod, "PodScheduled", "False", reason, &self.message, now);
+        let mut patch = condition_patch(pod, &condition);
         patch["status"]["nominatedNodeName"] = json!(self.nominated);
         if self.cause == Cause::BindFailed {
             // This write runs beside later attempts, and a bind that timed out may yet land. It must not undo either.
@@ -57,25 +59,16 @@ impl Failure {
 
 pub fn mark_preempted(victim: &Pod, now: Timestamp) -> Write {
     let message = format!("{NAME}: preempting to accommodate a higher priority pod");
-    status_write(victim, &condition_patch(victim, "DisruptionTarget", "True", PREEMPTED, &message, now))
+    status_write(victim, &condition_patch(victim, &pod_status::disruption_target(victim, PREEMPTED, &message, now)))
 }
 
 pub fn is_marked_preempted(pod: &Pod) -> bool {
-    let target = pod.condition("DisruptionTarget");
+    let target = pod.condition(DISRUPTION_TARGET);
     target.is_some_and(|target| target.status == "True" && target.reason.as_deref() == Some(PREEMPTED))
 }
 
-fn condition_patch(pod: &Pod, name: &str, status: &str, reason: &str, message: &str, now: Timestamp) -> Value {
-    let unchanged = pod.condition(name).filter(|old| old.status == status);
-    let since = unchanged.and_then(|old| old.last_transition_time.clone()).unwrap_or(Time(now));
-    let condition = json!({
-        "type": name,
-        "status": status,
-        "reason": reason,
-        "message": message,
-        "lastTransitionTime": since,
-        "observedGeneration": pod.metadata.generation,
-    });
+/// Applies to any version of the pod, unlike [`pod_status::patch`].
+fn condition_patch(pod: &Pod, condition: &Value) -> Value {
     json!({"metadata": {"uid": pod.uid()}, "status": {"conditions": [condition]}})
 }
 
