@@ -16,7 +16,7 @@ use tokio::{
 
 use crate::{
     Error, HostPort, Network, Subnet,
-    attach::{Port, attach, failed, ports},
+    attach::{attach, failed, ports},
     nat::{Nat, forget_flows_of, watch::Changes},
     netlink::Socket,
 };
@@ -50,11 +50,6 @@ impl Bridge {
             deletions: Arc::new(Semaphore::new(PARALLEL_DELETIONS)),
             repairs: OnceLock::new(),
         }
-    }
-
-    async fn ports(&self) -> Result<Vec<Port>, Error> {
-        in_turn(&self.state, |_| Socket::open().and_then(|host| host.links()).map(ports).map_err(failed("list links")))
-            .await
     }
 
     /// Where the kernel gives no news, the rules are still repaired at each attach.
@@ -120,14 +115,25 @@ impl Network for Bridge {
     async fn detach(&self, id: &str) -> Result<(), Error> {
         // The link goes last: it keeps the address from other pods, and leads a repeated call to the flows.
         let owner = id.to_owned();
-        in_turn(&self.state, move |state| state.nat.remove_host_ports(&owner)).await?;
-        for port in self.ports().await?.into_iter().filter(|port| port.link.alias == id) {
+        let all = in_turn(&self.state, move |state| {
+            state.nat.remove_host_ports(&owner)?;
+            Socket::open().and_then(|host| host.links()).map(ports).map_err(failed("list links"))
+        })
+        .await?;
+        for port in all.into_iter().filter(|port| port.link.alias == id) {
             let permit = self.deletions.clone().acquire_owned().await;
             // By index: the name may belong to another pod by now.
             on_own_thread(move || {
                 let _permit = permit;
-                forget_flows_of(port.address);
-                let deleted = Socket::open().and_then(|host| host.ensure_deleted(port.link.index));
+                let deleted = Socket::open().and_then(|host| {
+                    // The kernel walks its whole table to find flows. A pod that never sent a packet needs none of
+                    // that: it began no flow, its kernel would have answered TCP, and the other translated flows
+                    // went with its host ports.
+                    if host.packets_received(port.link.index) != Ok(0) {
+                        forget_flows_of(port.address);
+                    }
+                    host.ensure_deleted(port.link.index)
+                });
                 deleted.map_err(failed(&format!("delete the link {}", port.link.name)))
             })
             .await?;

@@ -90,6 +90,13 @@ impl Socket {
         self.get(libc::RTM_GETLINK, &link_message(0, 0).with_text(IFLA_IFNAME, name), Link::parse)
     }
 
+    pub fn packets_received(&self, index: u32) -> nix::Result<u64> {
+        self.get(libc::RTM_GETLINK, &link_message(index, 0), |row| {
+            let [counters] = attributes(row.get(16..)?, [libc::IFLA_STATS64]);
+            field(counters?, 0).map(u64::from_ne_bytes)
+        })
+    }
+
     /// Snooping is off, because it sends reports and runs timers on an idle machine.
     pub fn create_bridge(&self, name: &str) -> nix::Result<()> {
         let info = link_info("bridge", Message::new(&[]).with(IFLA_BR_MCAST_SNOOPING, &[0]));

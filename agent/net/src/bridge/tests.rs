@@ -17,6 +17,7 @@ use nix::{
 };
 
 use super::*;
+use crate::attach::Port;
 
 mod nat;
 
@@ -29,6 +30,10 @@ fn node() -> Option<Bridge> {
 }
 
 impl Bridge {
+    async fn ports(&self) -> Result<Vec<Port>, Error> {
+        in_turn(&self.state, |_| Ok(ports(host().links().unwrap()))).await
+    }
+
     /// The ids that have a link, in order.
     async fn attached(&self) -> Result<Vec<String>, Error> {
         let ids: BTreeSet<_> = self.ports().await?.into_iter().map(|port| port.link.alias).collect();

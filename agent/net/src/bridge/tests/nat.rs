@@ -244,6 +244,23 @@ async fn rules_outlast_a_restart_and_nothing_outlasts_a_detach() {
 }
 
 #[tokio::test]
+async fn one_datagram_is_enough_to_have_a_pods_flows_forgotten() {
+    let Some(network) = node() else { return };
+    let _remote = machine("lan", NODE, REMOTE);
+    let ((a, address), _silent) = (pod(&network, "a", &[]).await, pod(&network, "silent", &[]).await);
+    let on_node = udp(9000);
+    a.run(|| udp(0)).send_to(b"", (NODE, 9000)).unwrap();
+    receive(&on_node);
+    for Port { link, .. } in network.ports().await.unwrap() {
+        assert_eq!(host().packets_received(link.index).unwrap() == 0, link.alias == "silent");
+    }
+    let its_flows = || flows(|flow| *flow.source.ip() == address);
+    assert_eq!(its_flows(), 1);
+    network.detach("a").await.unwrap();
+    assert_eq!(its_flows(), 0);
+}
+
+#[tokio::test]
 async fn a_reused_address_inherits_no_host_port() {
     let Some(network) = node() else { return };
     let (_a, address) = pod(&network, "a", &[(Tcp, ANY)]).await;
