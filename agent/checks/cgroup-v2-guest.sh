@@ -17,6 +17,13 @@ set_up() {
     mkdir -p /proc /sys /dev /run /tmp /var/lib /root
     mount -t proc proc /proc
     mount -t sysfs sysfs /sys
+    mount -t securityfs securityfs /sys/kernel/security
+    if [ -e /selinux-policy ]; then
+        mount -t selinuxfs selinuxfs /sys/fs/selinux
+        # The kernel takes a policy only in one write.
+        dd if=/selinux-policy of=/sys/fs/selinux/load bs=1M status=none
+        echo 1 >/sys/fs/selinux/enforce
+    fi
     mount -t devtmpfs dev /dev
     ln -s /proc/self/fd /dev/fd
     ln -s fd/0 /dev/stdin
@@ -50,6 +57,7 @@ set_up() {
 
 run_suites() {
     echo "Linux $(uname -r), cgroup v2 with $(cat /sys/fs/cgroup/cgroup.controllers)"
+    echo "Security modules: $(cat /sys/kernel/security/lsm)"
     set --
     while read -r filter; do
         [ -z "$filter" ] || set -- "$@" "$filter"

@@ -6,14 +6,17 @@
 # SUITE is containers, net, cluster, or all (the default). Filters go to the test binaries. The exit code is 0 only if
 # some test ran, and none failed or was skipped.
 #
-# It needs an x86-64 Debian with qemu-system-x86 and e2fsprogs, but neither root nor KVM. The kernel and busybox are
-# unpacked into CACHE, not installed. The machine is stopped after TIME_LIMIT seconds.
+# MODULE is the machine's security module: apparmor (the default), selinux with a tiny enforcing policy, or none.
+#
+# It needs an x86-64 Debian with qemu-system-x86 and e2fsprogs, but neither root nor KVM. The kernel and the other packages
+# are unpacked into CACHE, not installed. The machine is stopped after TIME_LIMIT seconds.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
 project=$(cd "$here/../.." && pwd)
 cache=${CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/coracle/cgroup-v2}
 time_limit=${TIME_LIMIT:-3600}
+module=${MODULE:-apparmor}
 suites=${1:-all}
 shift || true
 
@@ -26,6 +29,10 @@ case $suites in
     all) suites="containers net cluster" ;;
     containers | net | cluster) ;;
     *) fail "there is no suite '$suites'; name containers, net, cluster or all" ;;
+esac
+case $module in
+    apparmor | selinux | none) ;;
+    *) fail "there is no module '$module'; set MODULE to apparmor, selinux or none" ;;
 esac
 PATH=$PATH:/usr/sbin:/sbin
 for program in qemu-system-x86_64 mke2fs apt-get dpkg-deb strip cc; do
@@ -97,6 +104,22 @@ add_programs() {
     done
 }
 
+add_security_module() {
+    local package
+    case $module in
+        apparmor)
+            package=$(unpacked apparmor)
+            install "$(find "$package" -type f -path '*sbin/apparmor_parser')" "$root/sbin"
+            add_libraries "$root/sbin/apparmor_parser"
+            install -D -t "$root/etc/apparmor.d/abi" "$package"/etc/apparmor.d/abi/*
+            ;;
+        selinux)
+            package=$(unpacked checkpolicy)
+            "$package/usr/bin/checkpolicy" -M -U allow -o "$root/selinux-policy" "$here/selinux-policy.conf"
+            ;;
+    esac
+}
+
 add_suite() {
     local target built program
     case $1 in
@@ -123,6 +146,7 @@ busybox=$(find "$(unpacked busybox-static)" -type f -path '*bin/busybox')
 mkdir -p "$root"/{bin,sbin,usr/bin,compiled,etc}
 add_kernel_modules
 add_programs
+add_security_module
 for suite in $suites; do
     add_suite "$suite"
 done
@@ -134,7 +158,7 @@ timeout --foreground --kill-after=10 "$time_limit" qemu-system-x86_64 \
     -accel tcg -cpu max -smp 1 -m 2048 -nodefaults -nic none -display none -no-reboot -serial stdio \
     -kernel "$kernel"/boot/vmlinuz-* -initrd "$work/initramfs" \
     -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
-    -append "console=ttyS0 loglevel=1 panic=-1 mitigations=off cgroup_no_v1=all" </dev/null |
+    -append "console=ttyS0 loglevel=1 panic=-1 mitigations=off cgroup_no_v1=all security=$module" </dev/null |
     sed -u 's/\r$//' | tee "$work/log" || fail "the machine failed, or was still running after $time_limit seconds"
 
 count() { awk -v word="$1" '/^test result:/ { for (i = 2; i <= NF; i++) if ($i == word) sum += $(i - 1) } END { print sum + 0 }' "$work/log"; }

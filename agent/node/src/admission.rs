@@ -43,9 +43,20 @@ pub fn refusal(spec: &PodSpec, node: &Node, others: &[&PodSpec]) -> Option<Verdi
     refuse("TaintToleration", format!("it does not tolerate the node's taint {}", taint.key))
 }
 
+/// Refuses a pod that asks for a profile on a machine without AppArmor. The API has turned annotations into fields.
+pub fn apparmor_refusal(spec: &PodSpec, has_apparmor: bool) -> Option<Verdict> {
+    let listed = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    let own = listed.filter_map(|container| container.security_context.as_ref()?.app_armor_profile.as_ref());
+    let shared = spec.security_context.as_ref().and_then(|shared| shared.app_armor_profile.as_ref());
+    let why = "Pod was rejected: Cannot enforce AppArmor: AppArmor is not enabled on the host";
+    (!has_apparmor && own.chain(shared).any(|profile| profile.type_ != "Unconfined"))
+        .then(|| Verdict::failed("AppArmor", why.to_owned()))
+}
+
 /// The reason of the Event for a refusal. Those for extended resources share one.
 pub fn event_reason(reason: &str) -> &'static str {
-    const KNOWN: [&str; 9] = [
+    const KNOWN: [&str; 10] = [
+        "AppArmor",
         "OutOfcpu",
         "OutOfmemory",
         "OutOfpods",
@@ -64,6 +75,22 @@ mod tests {
     use serde_json::{Value, from_value, json};
 
     use super::*;
+
+    #[test]
+    fn only_a_pod_that_asks_for_a_profile_needs_apparmor() {
+        let context = |kind| json!({"appArmorProfile": {"type": kind}});
+        let containers = |kind| json!([{"name": "c", "securityContext": context(kind)}]);
+        for (spec, needs) in [
+            (json!({"containers": [{"name": "c"}]}), false),
+            (json!({"containers": containers("Unconfined"), "securityContext": context("Unconfined")}), false),
+            (json!({"containers": [], "securityContext": context("RuntimeDefault")}), true),
+            (json!({"containers": containers("Localhost")}), true),
+            (json!({"containers": [], "initContainers": containers("RuntimeDefault")}), true),
+        ] {
+            let reason = |has| apparmor_refusal(&from_value(spec.clone()).unwrap(), has).and_then(|it| it.reason);
+            assert_eq!((reason(false).as_deref(), reason(true)), (needs.then_some("AppArmor"), None), "{spec}");
+        }
+    }
 
     #[test]
     fn a_pod_is_refused_with_kubernetes_reason() {

@@ -1,5 +1,9 @@
 //! Who a container's processes are, and what each does last before it becomes its program.
 
+mod apparmor;
+mod labels;
+mod selinux;
+
 use std::{collections::HashMap, fs, rc::Rc};
 
 use libcontainer::{
@@ -8,9 +12,10 @@ use libcontainer::{
 };
 use serde::{Deserialize, Serialize};
 
+use self::labels::Labels;
 use super::{capabilities, seccomp::Filter};
 use crate::{
-    Error, Security,
+    Error, Profile, Security,
     child::{self, Complaints},
     context::Context,
     plan::{DEFAULT_PATH, Plan, Program},
@@ -32,31 +37,33 @@ impl Identity {
 
 impl Security {
     pub(super) fn is_filtered(&self) -> bool {
-        self.filter_calls && !self.privileged
+        self.seccomp != Profile::Unconfined && !self.privileged
     }
 }
 
 /// Runs inside the container, with its user and capabilities. Unlike libcontainer's own, it reports a failed exec.
 #[derive(Clone)]
-pub struct LastStep(Rc<(Program, Option<Filter>, Complaints)>);
+pub struct LastStep(Rc<(Program, Labels, Option<Filter>, Complaints)>);
 
 impl LastStep {
     pub fn new(plan: &Plan, identity: &Identity, complaints: Complaints) -> Result<Self, Error> {
         let mut program = plan.program.clone();
         program.fill_defaults(DEFAULT_PATH, &identity.user.home);
-        let unknown = || Error::Config("seccomp needs x86-64 or aarch64; remove the seccompProfile".to_owned());
-        let filter =
-            plan.security.is_filtered().then(|| Filter::default_for(&identity.capabilities).ok_or_else(unknown));
-        Ok(Self(Rc::new((program, filter.transpose()?, complaints))))
+        let filter = plan.security.is_filtered().then(|| Filter::choose(plan, &identity.capabilities));
+        Ok(Self(Rc::new((program, Labels::choose(&plan.security)?, filter.transpose()?, complaints))))
     }
 }
 
 impl Executor for LastStep {
     fn exec(&self, _: &Spec) -> Result<(), ExecutorError> {
-        let (program, filter, complaints) = &*self.0;
+        let (program, labels, filter, complaints) = &*self.0;
         // It can still be missing if it lies inside a mount.
         let _ = fs::create_dir_all(&program.working_dir);
         child::reset_signals();
+        // Ahead of the filter, which may forbid the calls that this takes.
+        if let Err(error) = labels.request() {
+            complaints.give_up(&error)
+        }
         if let Some(Err(error)) = filter.as_ref().map(|filter| filter.install().cannot("install the seccomp filter")) {
             complaints.give_up(&error)
         }
