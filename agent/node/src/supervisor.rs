@@ -253,6 +253,7 @@ impl Supervisor {
             node,
             &others.iter().map(|report| pod::spec(&report.pod)).collect::<Vec<_>>(),
         )
+        .or_else(|| admission::apparmor_refusal(pod::spec(pod), self.context.facts.has_apparmor))
     }
 
     fn spawn(&mut self, record: PodRecord, origin: Origin) {

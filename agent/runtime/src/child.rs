@@ -96,10 +96,6 @@ impl Complaints {
         pipe().map(|(read, write)| (read, Self(write.into())))
     }
 
-    pub fn try_clone(&self) -> Result<Self, Error> {
-        self.0.try_clone().map(Self).cannot("copy a pipe")
-    }
-
     pub fn fd(&self) -> RawFd {
         self.0.as_raw_fd()
     }
@@ -120,7 +116,8 @@ impl Complaints {
 }
 
 /// Becomes the program, or returns why not. Unlike `execvp`, it never hands a file of unknown format to a shell.
-pub fn execute(program: &Program) -> Error {
+/// After `last` it makes no call but `execve`.
+pub fn execute(program: &Program, last: impl FnOnce() -> Result<(), Error>) -> Error {
     let folder = &program.working_dir;
     // Asking for the folder back fails if it lies outside the root, as one reached through /proc/self/fd can.
     if let Err(cause) = std::env::set_current_dir(folder).and_then(|()| std::env::current_dir()) {
@@ -130,24 +127,29 @@ pub fn execute(program: &Program) -> Error {
     let text = |text: String| CString::new(text).unwrap_or_default();
     let argv: Vec<_> = program.argv.iter().cloned().map(text).collect();
     let env: Vec<_> = program.env.iter().map(|(name, value)| text(format!("{name}={value}"))).collect();
-    let attempt = |path: String| {
-        let Err(cause) = unistd::execve(&text(path), &argv, &env);
-        cause
-    };
-
     let name = program.argv.first().map_or("", String::as_str);
+    let is_path = name.contains('/');
+    let within = |folder: &str| text(format!("{}/{name}", if folder.is_empty() { "." } else { folder }));
+    let paths = match is_path {
+        true => vec![text(name.to_owned())],
+        false => program.get("PATH").unwrap_or_default().split(':').map(within).collect(),
+    };
+    let pointers = |list: &[CString]| list.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]).collect::<Vec<_>>();
+    let (argv, env) = (pointers(&argv), pointers(&env));
+    if let Err(error) = last() {
+        return error;
+    }
+
     let mut cause = None;
-    if name.contains('/') {
-        cause = Some(attempt(name.to_owned()));
-    } else {
-        for folder in program.get("PATH").unwrap_or_default().split(':') {
-            match attempt(format!("{}/{name}", if folder.is_empty() { "." } else { folder })) {
-                Errno::ENOENT | Errno::ENOTDIR => {}
-                Errno::EACCES => cause = Some(Errno::EACCES),
-                other => {
-                    cause = Some(other);
-                    break;
-                }
+    for path in &paths {
+        // SAFETY: both lists end with a null pointer, and the strings that they point to are still there.
+        unsafe { libc::execve(path.as_ptr(), argv.as_ptr(), env.as_ptr()) };
+        match Errno::last() {
+            Errno::ENOENT | Errno::ENOTDIR if !is_path => {}
+            Errno::EACCES => cause = Some(Errno::EACCES),
+            other => {
+                cause = Some(other);
+                break;
             }
         }
     }

@@ -11,7 +11,7 @@ use nix::{
 };
 
 use crate::{
-    ContainerSpec, Error, Sandbox, SandboxSpec,
+    ContainerSpec, Error, Profile, Sandbox, SandboxSpec, SelinuxLabel,
     child::{self, Complaints},
     context::Context,
     layout::Layout,
@@ -43,7 +43,9 @@ pub fn plan(spec: &ContainerSpec) -> Result<Plan, Error> {
     for (asked, what) in [
         (!security.add_capabilities.is_empty(), "capabilities.add"),
         (!security.drop_capabilities.is_empty(), "capabilities.drop"),
-        (security.filter_calls, "a seccompProfile"),
+        (security.seccomp != Profile::Unconfined, "a seccompProfile"),
+        (security.apparmor.as_ref().is_some_and(|profile| *profile != Profile::Unconfined), "an appArmorProfile"),
+        (security.selinux.as_ref().is_some_and(|label| *label != SelinuxLabel::default()), "seLinuxOptions"),
         (security.read_only_root, "readOnlyRootFilesystem"),
     ] {
         if asked {
@@ -111,7 +113,7 @@ fn become_program(layout: &Layout, plan: &Plan, user: Option<&User>, stdio: &Std
     if plan.security.no_new_privileges {
         prctl::set_no_new_privs().cannot("forbid new privileges")?;
     }
-    Err(child::execute(&program))
+    Err(child::execute(&program, || Ok(())))
 }
 
 /// The file holds `1 BOOT_ID PID START_TICKS`, where 1 is the version.

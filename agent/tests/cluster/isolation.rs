@@ -15,18 +15,18 @@ use crate::harness::*;
 
 const STATUS: &str = "grep -E '^(Uid|Gid|Groups|Cap...|NoNewPrivs|Seccomp):' /proc/self/status";
 
-fn container(image: &str, name: &str, script: &str, security: Value) -> Value {
+pub fn container(image: &str, name: &str, script: &str, security: Value) -> Value {
     json!({"name": name, "image": image, "command": ["sh", "-c", script], "securityContext": security})
 }
 
-async fn create(server: &Server, name: &str, mut spec: Value) -> Pod {
+pub async fn create(server: &Server, name: &str, mut spec: Value) -> Pod {
     spec["terminationGracePeriodSeconds"] = json!(1);
     let pod = object(json!({"metadata": {"name": name}, "spec": spec}));
     server.api::<Pod>().create(&Default::default(), &pod).await.unwrap()
 }
 
 /// What a container of the pod `app` printed before the word `done`.
-async fn said(server: &Server, container: &str) -> String {
+pub async fn said(server: &Server, container: &str) -> String {
     let which = LogParams { container: Some(container.to_owned()), ..Default::default() };
     let log = async || Some(server.api::<Pod>().logs("app", &which).await.ok()?.strip_suffix("done\n")?.to_owned());
     eventually(&format!("{container} is done"), log).await

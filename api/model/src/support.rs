@@ -33,23 +33,22 @@ const fn gap(path: &'static str, applies: fn(&Value, &Value) -> bool, effect: Ef
 /// Paths start at a pod or a pod template.
 #[rustfmt::skip]
 const POD: &[Gap] = &[
-    gap("metadata.annotations.container.apparmor.security.beta.kubernetes.io/*", |profile, _| profile != "unconfined",
-        Blocks, "coracle applies no AppArmor profiles"),
+    gap("metadata.annotations.container.apparmor.security.beta.kubernetes.io/*",
+        |profile, spec| profile != "unconfined" && is_host_class(spec), Blocks, "a program of the host class gets no AppArmor profile"),
     gap("spec.runtimeClassName", |name, _| name != HOST_CLASS, Blocks, "the only RuntimeClass that coracle runs is \"host\""),
     gap("spec.volumes[].emptyDir.medium", |medium, _| medium != "Memory" && medium != "", Blocks, "coracle provides no huge pages"),
     gap("spec.volumes[].projected.sources[].clusterTrustBundle|podCertificate", always,
         Blocks, "coracle projects only tokens, ConfigMaps, Secrets and the downward API"),
-    gap("spec.securityContext.seccompProfile", |profile, _| profile["type"] == "Localhost",
-        Blocks, "the only seccomp profile that coracle applies is RuntimeDefault"),
-    gap("spec.securityContext.seccompProfile", |profile, spec| profile["type"] == "RuntimeDefault" && is_host_class(spec),
+    gap("spec.securityContext.seccompProfile", confines_host_class,
         Blocks, "a program of the host class runs without a filter"),
-    gap("spec.securityContext.appArmorProfile", confines, Blocks, "coracle applies no AppArmor profiles"),
-    gap("spec.securityContext.seLinuxOptions", is_set, Ignored, "coracle applies no SELinux labels"),
+    gap("spec.securityContext.appArmorProfile", confines_host_class, Blocks, "a program of the host class gets no AppArmor profile"),
+    gap("spec.securityContext.seLinuxOptions", |label, spec| is_set(label, spec) && is_host_class(spec),
+        Blocks, "a program of the host class has coracle's own SELinux label"),
     gap("spec.securityContext.sysctls", |list, spec| is_set(list, spec) && is_host_class(spec),
         Blocks, "a program of the host class has the node's own kernel parameters"),
     gap("spec.ephemeralContainers[].image", |_, spec| is_host_class(spec),
         Ignored, "in a pod of the host class this runs as a program of the node, and its image is not used"),
-    gap("spec.hostUsers", |shared, _| shared == false, Blocks, "coracle makes no user namespaces"),
+    gap("spec.hostUsers", |shared, spec| shared == false && is_host_class(spec), Blocks, "a program of the host class has the node's own users"),
     gap("spec.resourceClaims", is_set, Blocks, "coracle allocates no devices"),
 ];
 
@@ -64,13 +63,11 @@ const CONTAINER: &[Gap] = &[
         Blocks, "a program of the host class has the capabilities of its user"),
     gap("securityContext.readOnlyRootFilesystem", |on, spec| on == true && is_host_class(spec),
         Blocks, "a program of the host class has the node's own root"),
-    gap("securityContext.procMount", |mode, _| mode != "Default", Blocks, "coracle always masks parts of /proc"),
-    gap("securityContext.seccompProfile", |profile, _| profile["type"] == "Localhost",
-        Blocks, "the only seccomp profile that coracle applies is RuntimeDefault"),
-    gap("securityContext.seccompProfile", |profile, spec| profile["type"] == "RuntimeDefault" && is_host_class(spec),
+    gap("securityContext.seccompProfile", confines_host_class,
         Blocks, "a program of the host class runs without a filter"),
-    gap("securityContext.appArmorProfile", confines, Blocks, "coracle applies no AppArmor profiles"),
-    gap("securityContext.seLinuxOptions", is_set, Ignored, "coracle applies no SELinux labels"),
+    gap("securityContext.appArmorProfile", confines_host_class, Blocks, "a program of the host class gets no AppArmor profile"),
+    gap("securityContext.seLinuxOptions", |label, spec| is_set(label, spec) && is_host_class(spec),
+        Blocks, "a program of the host class has coracle's own SELinux label"),
     gap("terminationMessagePath", |path, spec| path != "/dev/termination-log" && is_host_class(spec),
         Ignored, "a program of the host class has no termination file"),
     gap("resources.limits.hugepages-*", always, Blocks, "coracle provides no huge pages"),
@@ -221,8 +218,8 @@ fn is_set(value: &Value, _: &Value) -> bool {
     }
 }
 
-fn confines(profile: &Value, _: &Value) -> bool {
-    profile["type"] != "Unconfined"
+fn confines_host_class(profile: &Value, spec: &Value) -> bool {
+    profile["type"] != "Unconfined" && is_host_class(spec)
 }
 
 fn is_host_class(spec: &Value) -> bool {
@@ -261,7 +258,7 @@ mod tests {
                 "spec.volumes[0].projected.sources[1].podCertificate",
                 true,
             ),
-            (json!({"hostUsers": false}), "spec.hostUsers", true),
+            (json!({"runtimeClassName": "host", "hostUsers": false}), "spec.hostUsers", true),
             (
                 json!({"runtimeClassName": "host", "securityContext": {"sysctls": [{}]}}),
                 "spec.securityContext.sysctls",
@@ -274,7 +271,7 @@ mod tests {
                 true,
             ),
             (
-                json!({"initContainers": [{"securityContext": {"seccompProfile": {"type": "Localhost"}}}]}),
+                json!({"runtimeClassName": "host", "initContainers": [{"securityContext": {"seccompProfile": {"type": "Localhost"}}}]}),
                 "spec.initContainers[0].securityContext.seccompProfile",
                 true,
             ),
@@ -284,8 +281,8 @@ mod tests {
                 true,
             ),
             (
-                json!({"securityContext": {"seLinuxOptions": {"level": "s0"}}}),
-                "spec.securityContext.seLinuxOptions",
+                json!({"runtimeClassName": "host", "containers": [{"terminationMessagePath": "/last"}]}),
+                "spec.containers[0].terminationMessagePath",
                 false,
             ),
         ] {
@@ -301,10 +298,10 @@ mod tests {
         let idle = kinds::KINDS.iter().filter(|kind| !warnings(kind, &json!({})).is_empty());
         assert_eq!(idle.count(), IDLE_KINDS.len());
         let cron_job = kinds::KINDS.iter().find(|kind| kind.name == "CronJob").unwrap();
-        let job = json!({"spec": {"template": {"spec": {"hostUsers": false}}}});
+        let job = json!({"spec": {"template": {"spec": {"resourceClaims": [{}]}}}});
         let said = warnings(cron_job, &json!({"spec": {"jobTemplate": job}}));
         assert_eq!(said[0], "coracle stores this CronJob but does not act on it: it makes no Jobs for it");
-        assert!(said[1].starts_with("spec.jobTemplate.spec.template.spec.hostUsers: "), "{said:?}");
+        assert!(said[1].starts_with("spec.jobTemplate.spec.template.spec.resourceClaims: "), "{said:?}");
     }
 
     #[test]

@@ -46,6 +46,8 @@ pub(super) fn read(data: &Path) -> io::Result<Facts> {
         .to_owned(),
         kernel: uname()?.release().to_string_lossy().into_owned(),
         os_image: os_image.trim_matches(['"', '\'']).to_owned(),
+        has_apparmor: Path::new("/sys/kernel/security/apparmor").exists()
+            && text("/sys/module/apparmor/parameters/enabled").starts_with('Y'),
         machine_id: text("/etc/machine-id").trim().to_owned(),
         session: format!("{boot_id}/{init_started}"),
         boot_id,

@@ -43,6 +43,8 @@ pub struct Facts {
     pub os_image: String,
     pub machine_id: String,
     pub boot_id: String,
+    /// Whether AppArmor is enabled and within reach.
+    pub has_apparmor: bool,
     /// Changes whenever all processes have ended at once: with the kernel, or with a container that coracle runs in.
     pub session: String,
 }

@@ -1,7 +1,7 @@
 //! What a pod's containers share with each other and the node, and what each may do.
 
 use coracle_client::Object;
-use coracle_runtime::{SandboxSpec, Security};
+use coracle_runtime::{Profile, SandboxSpec, Security, SelinuxLabel};
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 
 use super::{files, has_own_network, spec};
@@ -45,6 +45,7 @@ pub fn sandbox(pod: &Pod) -> SandboxSpec {
         host_network: !has_own_network(pod),
         host_ipc: spec(pod).host_ipc == Some(true),
         share_processes: spec(pod).share_process_namespace == Some(true),
+        own_users: spec(pod).host_users == Some(false),
         sysctls: sysctls(spec(pod)).collect(),
     }
 }
@@ -60,12 +61,23 @@ pub fn security(pod: &Pod, container: &Container) -> Security {
     };
     let seccomp =
         own.and_then(|own| own.seccomp_profile.as_ref()).or(shared.and_then(|shared| shared.seccomp_profile.as_ref()));
+    let selinux = own
+        .and_then(|own| own.se_linux_options.as_ref())
+        .or(shared.and_then(|shared| shared.se_linux_options.as_ref()));
     Security {
         user: own.and_then(|own| own.run_as_user).or(shared.and_then(|shared| shared.run_as_user)).and_then(id),
         group: own.and_then(|own| own.run_as_group).or(shared.and_then(|shared| shared.run_as_group)).and_then(id),
         supplementary_groups: groups.copied().filter_map(id).collect(),
         strict_groups: shared.and_then(|shared| shared.supplemental_groups_policy.as_deref()) == Some("Strict"),
-        filter_calls: seccomp.is_some_and(|profile| profile.type_ != "Unconfined"),
+        seccomp: seccomp.map(|it| profile(&it.type_, it.localhost_profile.as_deref())).unwrap_or_default(),
+        apparmor: apparmor(pod, container),
+        selinux: selinux.cloned().map(|it| SelinuxLabel {
+            user: it.user,
+            role: it.role,
+            kind: it.type_,
+            level: it.level,
+        }),
+        unmasked: own.and_then(|own| own.proc_mount.as_deref()) == Some("Unmasked"),
         non_root: own.and_then(|own| own.run_as_non_root).or(shared.and_then(|shared| shared.run_as_non_root))
             == Some(true),
         add_capabilities: names(capabilities.and_then(|capabilities| capabilities.add.as_ref())),
@@ -76,4 +88,26 @@ pub fn security(pod: &Pod, container: &Container) -> Security {
         privileged: own.and_then(|own| own.privileged) == Some(true),
         pid_of: None,
     }
+}
+
+fn profile(kind: &str, name: Option<&str>) -> Profile {
+    match kind {
+        "Unconfined" => Profile::Unconfined,
+        "Localhost" => Profile::Local(name.unwrap_or_default().to_owned()),
+        _ => Profile::Default,
+    }
+}
+
+/// The container's field counts first, then its deprecated annotation, then the pod's field.
+fn apparmor(pod: &Pod, container: &Container) -> Option<Profile> {
+    let own = container.security_context.as_ref().and_then(|own| own.app_armor_profile.as_ref());
+    let shared = spec(pod).security_context.as_ref().and_then(|shared| shared.app_armor_profile.as_ref());
+    let [own, shared] = [own, shared].map(|field| field.map(|it| profile(&it.type_, it.localhost_profile.as_deref())));
+    let annotation = pod.annotation(&format!("container.apparmor.security.beta.kubernetes.io/{}", container.name));
+    let annotated = annotation.filter(|text| !text.is_empty()).map(|text| match text.strip_prefix("localhost/") {
+        Some(name) => Profile::Local(name.to_owned()),
+        None if text == "unconfined" => Profile::Unconfined,
+        None => Profile::Default,
+    });
+    own.or(annotated).or(shared)
 }

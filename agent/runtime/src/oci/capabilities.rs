@@ -1,5 +1,7 @@
 //! Which capabilities a container has.
 
+use nix::errno::Errno;
+
 use crate::{Error, Security};
 
 /// In the order of the kernel's numbers.
@@ -46,6 +48,24 @@ pub fn choose(security: &Security, is_available: fn(usize) -> bool) -> Result<Ve
         }
     }
     Ok(chosen)
+}
+
+/// Cuts this process's sets down to these, which have the `CAP_` prefix. It takes `CAP_SETPCAP`.
+pub fn confine(bounding: &[String], held: &[String]) -> nix::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let bits = |names: &[String]| {
+        let number = |name: &String| NAMES.split(' ').position(|known| name.strip_prefix("CAP_") == Some(known));
+        names.iter().filter_map(number).fold(0_u64, |all, number| all | 1 << number)
+    };
+    let (bounding, held) = (bits(bounding), bits(held));
+    for number in (0..64).filter(|number| bounding >> number & 1 == 0 && is_available(*number)) {
+        // SAFETY: the call takes no pointers.
+        Errno::result(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, number, 0_usize, 0_usize, 0_usize) })?;
+    }
+    // Effective, permitted and inheritable, for the lower and then the upper 32 capabilities.
+    let (mut header, sets) = ([VERSION_3, 0], [held as u32, (held >> 32) as u32].map(|word| [word, word, 0]));
+    // SAFETY: both arrays have the layout of the kernel's structures of version 3.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) }).map(drop)
 }
 
 #[cfg(test)]

@@ -14,14 +14,16 @@ use super::{
     Identity, devices,
     mounts::{bind, root_propagation},
     pid_namespace,
+    users::Users,
 };
 use crate::{
-    Error,
+    Error, Security,
     cgroup::{self, Cgroup},
     layout::Layout,
     plan::{Enclosure, Plan},
 };
 
+const TERMINAL_GROUP: u32 = 5;
 const MASKED: [&str; 12] = [
     "/proc/acpi",
     "/proc/asound",
@@ -38,12 +40,9 @@ const MASKED: [&str; 12] = [
 ];
 const READ_ONLY: [&str; 6] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger", cgroup::ROOT];
 
-pub fn process(plan: &Plan, Identity { user, capabilities }: &Identity) -> Value {
-    // Installing a filter takes this, unless new privileges are forbidden. `execve` keeps nothing of either set.
-    let mut held = capabilities.clone();
-    if plan.security.is_filtered() && !plan.security.no_new_privileges {
-        held.push("CAP_SYS_ADMIN".to_owned());
-    }
+pub fn process(plan: &Plan, identity: &Identity) -> Value {
+    let Identity { user, capabilities, users, .. } = identity;
+    let held = identity.held(plan.security.filter_needs_admin() || users.is_some());
     json!({
         "user": { "uid": user.uid, "gid": user.gid, "additionalGids": user.groups },
         "args": plan.program.argv.first().as_slice(),
@@ -72,7 +71,8 @@ pub fn container(
     let pid = pid_namespace::choose(layout, &plan.security, &enclosure.shared)?;
     let joined = enclosure.shared.namespaces().map(|(kind, path)| json!({ "type": kind, "path": path }));
     let namespaces: Vec<_> = own.map(|kind| json!({ "type": kind })).chain(joined).chain(pid).collect();
-    let mounts = mounts(enclosure, cgroup, privileged, given);
+    let mounts = mounts(enclosure, cgroup, &plan.security, given)?;
+    let is_masked = !privileged && !plan.security.unmasked;
     Ok(json!({
         "ociVersion": "1.0.2",
         "root": { "path": root, "readonly": plan.security.read_only_root },
@@ -83,8 +83,8 @@ pub fn container(
             "namespaces": namespaces,
             "rootfsPropagation": root_propagation(&enclosure.mounts),
             "devices": privileged.then(|| devices::of_machine(&mounts)),
-            "maskedPaths": (!privileged).then(masked),
-            "readonlyPaths": (!privileged).then_some(READ_ONLY),
+            "maskedPaths": is_masked.then(masked),
+            "readonlyPaths": is_masked.then_some(READ_ONLY),
         },
     }))
 }
@@ -95,12 +95,19 @@ fn masked() -> Vec<PathBuf> {
     MASKED.into_iter().map(PathBuf::from).chain(throttling).collect()
 }
 
-fn mounts(enclosure: &Enclosure, cgroup: &Cgroup, privileged: bool, given: Vec<Value>) -> Vec<Value> {
+fn mounts(enclosure: &Enclosure, cgroup: &Cgroup, security: &Security, given: Vec<Value>) -> Result<Vec<Value>, Error> {
+    let (privileged, label, users) = (security.privileged, security.context_option()?, enclosure.shared.users());
+    let owner = users.as_ref().map(Users::owner_options).unwrap_or_default();
+    let terminals = users.map_or(0, |users| users.first) + TERMINAL_GROUP;
     let fresh = |kind: &str, target: &str, options: &str| json!({ "type": kind, "source": kind, "destination": target, "options": options.split(',').collect::<Vec<_>>() });
     let mut mounts = vec![
         fresh("proc", "/proc", "nosuid,noexec,nodev"),
-        fresh("tmpfs", "/dev", "nosuid,strictatime,mode=755,size=65536k"),
-        fresh("devpts", "/dev/pts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
+        fresh("tmpfs", "/dev", &format!("nosuid,strictatime,mode=755,size=65536k{owner}{label}")),
+        fresh(
+            "devpts",
+            "/dev/pts",
+            &format!("nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid={terminals}{label}"),
+        ),
         fresh("mqueue", "/dev/mqueue", "nosuid,noexec,nodev"),
         fresh("sysfs", "/sys", if privileged { "nosuid,noexec,nodev" } else { "nosuid,noexec,nodev,ro" }),
         bind(&enclosure.shared.shared_memory(), Path::new("/dev/shm"), false),
@@ -114,5 +121,5 @@ fn mounts(enclosure: &Enclosure, cgroup: &Cgroup, privileged: bool, given: Vec<V
     let folders = cgroup.folders();
     mounts.extend(folders.iter().map(|(folder, place)| bind(if whole { place } else { folder }, place, !privileged)));
     mounts.extend(given);
-    mounts
+    Ok(mounts)
 }

@@ -12,7 +12,7 @@ mod pid_namespace;
 mod root;
 pub mod sandbox;
 mod seccomp;
-mod streams;
+mod users;
 
 use std::{
     fs,
@@ -27,10 +27,7 @@ use nix::{
     unistd::{self, Pid},
 };
 
-use self::{
-    last_step::{Identity, LastStep},
-    streams::WithStreams,
-};
+use self::last_step::{Identity, LastStep};
 use crate::{
     ContainerSpec, Error, binary,
     child::{self, Complaints},
@@ -61,6 +58,9 @@ pub fn plan(spec: &ContainerSpec, sandboxes: &Path) -> Result<Plan, Error> {
             .ok_or_else(|| Error::Config(format!("sandbox {} does not exist; make it first", spec.sandbox)))?
             .with_processes()?,
     };
+    if spec.security.unmasked && enclosure.shared.users().is_none() {
+        return Err(Error::Config("procMount: Unmasked would open the machine to it; set hostUsers: false".to_owned()));
+    }
     Plan::new(spec, Isolation::Oci(enclosure))
 }
 
@@ -68,10 +68,11 @@ pub fn plan(spec: &ContainerSpec, sandboxes: &Path) -> Result<Plan, Error> {
 pub fn launch(layout: &Layout, plan: &Plan, enclosure: &Enclosure, stdio: Stdio) -> Result<Pid, Error> {
     in_launcher(plan, &stdio, |complaints| {
         let bundle = layout.bundle();
-        mounts::enter_namespace(layout, &enclosure.mounts)?;
-        let root = root::mount(layout, &enclosure.layers)?;
+        let users = enclosure.shared.users();
+        mounts::enter_namespace(layout, &enclosure.mounts, users.as_ref())?;
+        let root = root::mount(layout, &enclosure.layers, users.as_ref(), &plan.security.context_option()?)?;
         let accounts = root::prepare(&root, &plan.program.working_dir)?;
-        let identity = Identity::choose(plan, accounts.resolve(&enclosure.image_user, &plan.security)?)?;
+        let identity = Identity::choose(plan, accounts.resolve(&enclosure.image_user, &plan.security)?, users)?;
         write_json(&bundle.join(IDENTITY), &identity)?;
         write_json(
             &bundle.join("config.json"),
@@ -81,7 +82,10 @@ pub fn launch(layout: &Layout, plan: &Plan, enclosure: &Enclosure, stdio: Stdio)
         let builder = builder(&bundle, plan, &identity, &stdio, complaints)?;
         let mut container = builder.as_init(&bundle).with_systemd(false).as_sibling(true).build().map_err(failed)?;
         let pid = container.pid().ok_or_else(|| Error::System("the container has no process".to_owned()))?;
-        mounts::attach_late(layout, &enclosure.mounts, pid.as_raw())?;
+        if let Some(users) = &identity.users {
+            users.hand_over(&root::upper(layout), &root).cannot("give the container's root to its user")?;
+        }
+        mounts::attach_late(layout, &enclosure.mounts, identity.users.as_ref(), pid.as_raw())?;
         container.start().map_err(failed)?;
         Ok(pid.as_raw())
     })
@@ -140,9 +144,8 @@ fn builder(
     complaints: Complaints,
 ) -> Result<ContainerBuilder, Error> {
     stdio.give_to(&identity.user)?;
-    let early_complaints = complaints.try_clone()?;
     let builder = ContainerBuilder::new(STATE.to_owned(), SyscallType::Linux).with_root_path(folder).map_err(failed)?;
-    Ok(builder.with_executor(WithStreams::new(stdio, early_complaints, LastStep::new(plan, identity, complaints)?)))
+    Ok(builder.with_executor(LastStep::new(plan, identity, stdio, complaints)?))
 }
 
 /// Adds the causes that libcontainer's own message leaves out.

@@ -1,7 +1,8 @@
 //! The machine's files and folders that a container is given. All but [`check`] runs in the launcher.
 //!
 //! libcontainer mounts by path, and ignores the propagation of single mounts. So a source that a container could swap,
-//! or that must stay linked to the machine's mounts, is first mounted in the bundle, where only the launcher sees it.
+//! that must stay linked to the machine's mounts, or whose owners are mapped, is first mounted in the bundle, where only
+//! the launcher sees it.
 
 mod late;
 mod sub_path;
@@ -21,7 +22,9 @@ use nix::{
 };
 use serde_json::{Value, json};
 
-use self::{targets::Place, tree::Tree};
+use self::targets::Place;
+pub use self::tree::Tree;
+use super::users::Users;
 use crate::{
     Error, Mount, Propagation,
     context::Context,
@@ -38,12 +41,14 @@ pub fn check(mounts: &[Mount]) -> Result<(), Error> {
 }
 
 /// Enters a mount namespace of its own. Only the mounts that ask for propagation stay linked to the machine's.
-pub fn enter_namespace(layout: &Layout, mounts: &[Mount]) -> Result<(), Error> {
+pub fn enter_namespace(layout: &Layout, mounts: &[Mount], users: Option<&Users>) -> Result<(), Error> {
     unshare(CloneFlags::CLONE_NEWNS).cannot("create a mount namespace")?;
     let mut held = Vec::new();
     for (index, mount) in mounts.iter().enumerate() {
-        if let Some(place) = holding_place(layout, index, mount) {
-            held.push((copy_source(mount)?, place, mount.propagation));
+        if mount.sub_path.is_some() || mount.propagation != Propagation::None || users.is_some() {
+            let tree = copy_source(mount)?;
+            users.map_or(Ok(()), |users| tree.map_to(users, &format!("the volume at {:?}", mount.target)))?;
+            held.push((tree, holding_place(layout, index), mount.propagation));
         }
     }
     propagate(Path::new("/"), MsFlags::MS_PRIVATE)?;
@@ -89,14 +94,13 @@ fn places(layout: &Layout, mounts: &[Mount]) -> Result<Vec<Place>, Error> {
     targets::resolve(&layout.bundle().join("root"), mounts, |index| source(layout, index, &mounts[index]).is_dir())
 }
 
-fn holding_place(layout: &Layout, index: usize, mount: &Mount) -> Option<PathBuf> {
-    let is_plain = mount.sub_path.is_none() && mount.propagation == Propagation::None;
-    (!is_plain).then(|| layout.bundle().join(format!("source-{index}")))
+fn holding_place(layout: &Layout, index: usize) -> PathBuf {
+    layout.bundle().join(format!("source-{index}"))
 }
 
 /// Where the launcher finds what the container is to see.
 fn source(layout: &Layout, index: usize, mount: &Mount) -> PathBuf {
-    holding_place(layout, index, mount).unwrap_or_else(|| mount.source.clone())
+    Some(holding_place(layout, index)).filter(|held| held.exists()).unwrap_or_else(|| mount.source.clone())
 }
 
 fn copy_source(mount: &Mount) -> Result<Tree, Error> {

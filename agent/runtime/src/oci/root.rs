@@ -13,13 +13,18 @@ use nix::{
     unistd,
 };
 
+use super::{mounts::Tree, users::Users};
 use crate::{Error, context::Context, layout::Layout, user::Accounts};
 
 /// The kernel's limit.
 const MOST_LAYERS: usize = 500;
 
-/// Mounts the root in the launcher's own mount namespace, and returns its path.
-pub fn mount(layout: &Layout, layers: &[PathBuf]) -> Result<PathBuf, Error> {
+pub fn upper(layout: &Layout) -> PathBuf {
+    layout.scratch().join("upper")
+}
+
+/// Mounts the root in the launcher's own mount namespace, and returns its path. `label` is more options.
+pub fn mount(layout: &Layout, layers: &[PathBuf], users: Option<&Users>, label: &str) -> Result<PathBuf, Error> {
     if layers.len() > MOST_LAYERS {
         let count = layers.len();
         return Err(Error::Config(format!("the image has {count} layers; rebuild it with at most {MOST_LAYERS}")));
@@ -29,9 +34,18 @@ pub fn mount(layout: &Layout, layers: &[PathBuf]) -> Result<PathBuf, Error> {
     };
     let open = |path: &PathBuf| File::open(path).cannot_at("open the layer", path);
     let root = make(layout.bundle().join("root"))?;
-    let upper = open(&make(layout.scratch().join("upper"))?)?;
+    let upper = open(&make(upper(layout))?)?;
     let work = open(&make(layout.scratch().join("work"))?)?;
     let mut lower = layers.iter().rev().map(open).collect::<Result<Vec<_>, _>>()?;
+    if let Some(users) = users {
+        for (index, layer) in lower.iter_mut().enumerate() {
+            let place = make(layout.bundle().join(format!("layer-{index}")))?;
+            let tree = Tree::copy(&*layer).cannot("mount a layer")?;
+            tree.map_to(users, "the image")?;
+            tree.attach(open(&place)?).cannot_at("mount", &place)?;
+            *layer = open(&place)?;
+        }
+    }
     if lower.is_empty() {
         lower.push(open(&make(layout.scratch().join("empty"))?)?);
     }
@@ -41,13 +55,14 @@ pub fn mount(layout: &Layout, layers: &[PathBuf]) -> Result<PathBuf, Error> {
     env::set_current_dir("/proc/self/fd").cannot("enter /proc/self/fd")?;
     let names: Vec<_> = lower.iter().map(|layer| layer.as_raw_fd().to_string()).collect();
     let (names, upper, work) = (names.join(":"), upper.as_raw_fd(), work.as_raw_fd());
-    let options = format!("lowerdir={names},upperdir={upper},workdir={work},index=off,volatile");
+    let options = format!("lowerdir={names},upperdir={upper},workdir={work},index=off,volatile{label}");
     match mount::mount(Some("overlay"), &root, Some("overlay"), MsFlags::MS_NODEV, Some(options.as_str())) {
         Err(cause @ (Errno::EINVAL | Errno::ENODEV)) => Err(Error::System(format!(
             "cannot mount an overlay on {}: {}; load the overlay module, and keep the data folder on a local \
-             file system such as ext4 or XFS",
+             file system such as ext4 or XFS{}",
             layout.data.display(),
-            cause.desc()
+            cause.desc(),
+            users.map_or("", |_| "; hostUsers: false also needs Linux 6.3")
         ))),
         result => result.cannot_at("mount an overlay on", &layout.data).map(|()| root),
     }

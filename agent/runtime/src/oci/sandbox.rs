@@ -2,7 +2,8 @@
 //!
 //! Version 1 of a sandbox's folder holds the mounts `net`, `ipc`, `uts` and `shm`, as far as it has its own, and
 //! `sandbox.json`, which is written last and says which: `{"version":1,"net":true,"ipc":true,"uts":true,"pid":false}`.
-//! With `pid`, there is also the file that `pause` describes.
+//! With `pid`, there is also the file that `pause` describes. With `"users"`, the first of the machine's ids that are its
+//! own, there is also the mount `user`.
 
 pub mod pause;
 mod sysctls;
@@ -17,12 +18,13 @@ use std::{
 use nix::{
     errno::Errno,
     mount::{MntFlags, MsFlags, mount, umount2},
-    sched::{CloneFlags, unshare},
+    sched::{CloneFlags, setns, unshare},
     sys::statfs::{NSFS_MAGIC, statfs},
     unistd,
 };
 use serde::{Deserialize, Serialize};
 
+use super::users::{self, Founder, Users};
 use crate::{
     Error, Sandbox, SandboxSpec,
     context::Context,
@@ -42,6 +44,8 @@ struct Manifest {
     uts: bool,
     #[serde(default)]
     pid: bool,
+    #[serde(default)]
+    users: Option<u32>,
 }
 
 /// What the containers of a sandbox share.
@@ -55,6 +59,10 @@ impl Shared {
     /// Each with its name in the OCI specification.
     pub fn namespaces(&self) -> impl Iterator<Item = (&'static str, PathBuf)> {
         self.pins().map(|(file, _)| (if file == "net" { "network" } else { file }, self.folder.join(file)))
+    }
+
+    pub fn users(&self) -> Option<Users> {
+        self.own.users.map(|first| Users { first, pin: self.folder.join("user") })
     }
 
     pub fn shared_memory(&self) -> PathBuf {
@@ -84,8 +92,8 @@ impl Shared {
 pub fn find(sandboxes: &Path, id: &str) -> Option<Shared> {
     let folder = is_id(id).then(|| sandboxes.join(id))?;
     let shared = Shared { own: serde_json::from_slice(&fs::read(folder.join(MANIFEST)).ok()?).ok()?, folder };
-    let is_whole =
-        shared.namespaces().all(|(_, pin)| statfs(&pin).is_ok_and(|found| found.filesystem_type() == NSFS_MAGIC));
+    let pins = shared.namespaces().map(|(_, pin)| pin).chain(shared.users().map(|users| users.pin));
+    let is_whole = { pins }.all(|pin| statfs(&pin).is_ok_and(|found| found.filesystem_type() == NSFS_MAGIC));
     is_whole.then_some(shared)
 }
 
@@ -103,7 +111,7 @@ pub fn ensure(sandboxes: &Path, spec: &SandboxSpec) -> Result<Sandbox, Error> {
         Some(shared) => shared,
         None => {
             remove(sandboxes, &spec.id)?;
-            create(sandboxes.join(&spec.id), spec).inspect_err(|_| drop(remove(sandboxes, &spec.id)))?
+            create(sandboxes, spec).inspect_err(|_| drop(remove(sandboxes, &spec.id)))?
         }
     };
     Ok(Sandbox { network_namespace: shared.own.net.then(|| shared.folder.join("net")) })
@@ -117,7 +125,7 @@ pub fn remove(sandboxes: &Path, id: &str) -> Result<(), Error> {
     }
     let _ = fs::remove_file(folder.join(MANIFEST));
     pause::kill(&folder);
-    for path in ["net", "ipc", "uts", "shm"].map(|name| folder.join(name)) {
+    for path in ["net", "ipc", "uts", "user", "shm"].map(|name| folder.join(name)) {
         match umount2(&path, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW) {
             Err(Errno::EINVAL | Errno::ENOENT) => {}
             result => result.cannot_at("unmount", &path)?,
@@ -126,17 +134,20 @@ pub fn remove(sandboxes: &Path, id: &str) -> Result<(), Error> {
     remove_tree(&folder)
 }
 
-fn create(folder: PathBuf, spec: &SandboxSpec) -> Result<Shared, Error> {
+fn create(sandboxes: &Path, spec: &SandboxSpec) -> Result<Shared, Error> {
     if let Some(name) = spec.hostname.as_ref().filter(|name| name.len() > LONGEST_HOSTNAME) {
         return Err(Error::Config(format!("the hostname {name:?} must have at most {LONGEST_HOSTNAME} bytes")));
     }
+    let folder = sandboxes.join(&spec.id);
     make_private_folder(&folder)?;
+    let claim = spec.own_users.then(|| claim_users(sandboxes)).transpose()?;
     let own = Manifest {
         version: 1,
         net: !spec.host_network,
         ipc: !spec.host_ipc,
         uts: spec.hostname.is_some(),
         pid: spec.share_processes,
+        users: claim.as_ref().map(|(first, _)| *first),
     };
     let shared = Shared { folder, own };
     // The thread that enters the namespaces must not be used for anything else afterwards.
@@ -148,18 +159,41 @@ fn create(folder: PathBuf, spec: &SandboxSpec) -> Result<Shared, Error> {
     if shared.own.ipc {
         let (path, flags) = (shared.shared_memory(), MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC);
         make_private_folder(&path)?;
-        mount(Some("shm"), &path, Some("tmpfs"), flags, Some("mode=1777,size=65536k")).cannot_at("mount", &path)?;
+        let options =
+            format!("mode=1777,size=65536k{}", shared.users().map(|it| it.owner_options()).unwrap_or_default());
+        mount(Some("shm"), &path, Some("tmpfs"), flags, Some(options.as_str())).cannot_at("mount", &path)?;
     }
     write_json(&shared.folder.join(MANIFEST), &shared.own)?;
     Ok(shared)
 }
 
+/// A free range of ids, and a lock that keeps it from other sandboxes until the manifest names it.
+fn claim_users(sandboxes: &Path) -> Result<(u32, File), Error> {
+    let turn = File::open(sandboxes).cannot_at("open", sandboxes)?;
+    turn.lock().cannot_at("lock", sandboxes)?;
+    let taken: Vec<_> = ids_in(sandboxes)?.iter().filter_map(|id| find(sandboxes, id)?.own.users).collect();
+    Ok((users::free_range(&taken)?, turn))
+}
+
 fn enter_and_pin(shared: &Shared, spec: &SandboxSpec) -> Result<(), Error> {
-    for (file, flag) in shared.pins() {
-        unshare(flag).cannot(&format!("create the {file} namespace of sandbox {}", spec.id))?;
-        let (source, pin) = (format!("/proc/thread-self/ns/{file}"), shared.folder.join(file));
+    let pin = |process: &Path, file: &str| {
+        let (source, pin) = (process.join("ns").join(file), shared.folder.join(file));
         create_private_file(&pin).cannot_at("create", &pin)?;
-        mount(Some(source.as_str()), &pin, None::<&str>, MsFlags::MS_BIND, None::<&str>).cannot_at("mount", &pin)?;
+        mount(Some(&source), &pin, None::<&str>, MsFlags::MS_BIND, None::<&str>).cannot_at("mount", &pin)?;
+        Ok::<_, Error>(pin)
+    };
+    if let Some(first) = shared.own.users {
+        let founder = Founder::start(first, shared.pins().map(|(_, flag)| flag).collect())?;
+        pin(&founder.folder(), "user")?;
+        for (file, flag) in shared.pins() {
+            let pin = pin(&founder.folder(), file)?;
+            setns(File::open(&pin).cannot_at("open", &pin)?, flag).cannot_at("enter", &pin)?;
+        }
+    } else {
+        for (file, flag) in shared.pins() {
+            unshare(flag).cannot(&format!("create the {file} namespace of sandbox {}", spec.id))?;
+            pin(Path::new("/proc/thread-self"), file)?;
+        }
     }
     if let Some(name) = &spec.hostname {
         unistd::sethostname(name).cannot("set the hostname")?;
@@ -167,7 +201,7 @@ fn enter_and_pin(shared: &Shared, spec: &SandboxSpec) -> Result<(), Error> {
     if shared.own.net {
         raise_loopback().cannot("bring up the loopback interface")?;
     }
-    sysctls::apply(spec)
+    sysctls::apply(spec, shared.own.users)
 }
 
 fn raise_loopback() -> std::io::Result<()> {

@@ -83,7 +83,7 @@ pub async fn what_cannot_be_honoured_is_refused_by_name(f: Fixture) {
         ("capabilities.add", |spec| spec.security.add_capabilities.push("KILL".into())),
         ("capabilities.drop", |spec| spec.security.drop_capabilities.push("ALL".into())),
         ("readOnlyRootFilesystem", |spec| spec.security.read_only_root = true),
-        ("seccompProfile", |spec| spec.security.filter_calls = true),
+        ("seccompProfile", |spec| spec.security.seccomp = coracle_runtime::Profile::Default),
         ("runAsUser", |spec| spec.security.user = Some(0)),
         ("memory limit", |spec| spec.limits.memory_limit_bytes = Some(1 << 30)),
     ];

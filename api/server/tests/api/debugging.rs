@@ -62,13 +62,14 @@ async fn metrics_come_from_each_pods_own_node_and_a_silent_node_hides_only_itsel
 #[tokio::test(start_paused = true)]
 async fn ephemeral_containers_can_only_be_added_and_only_through_their_own_door() {
     let server = Server::start().await;
-    server.ok("POST", POD_LIST, pod_on("p", "n1")).await;
+    let mut of_host_class = pod_on("p", "n1");
+    of_host_class["spec"]["runtimeClassName"] = "host".into();
+    server.ok("POST", POD_LIST, of_host_class).await;
     let (pod, door) = (format!("{POD_LIST}/p"), format!("{POD_LIST}/p/ephemeralcontainers"));
     let with =
         |container: Value| json!({"metadata": {"labels": {"a": "b"}}, "spec": {"ephemeralContainers": [container]}});
     let first = with(json!({"name": "one", "image": "i", "targetContainerName": "main"}));
-    let unrunnable =
-        json!({"name": "two", "image": "i", "securityContext": {"appArmorProfile": {"type": "RuntimeDefault"}}});
+    let unrunnable = json!({"name": "two", "image": "i", "securityContext": {"readOnlyRootFilesystem": true}});
     for (path, patch, code) in [
         (&pod, first.clone(), 422),
         (&door, first, 200),

@@ -24,10 +24,10 @@ use super::{
     targets::SHARED_MEMORY,
     tree::{Tree, locate},
 };
-use crate::{Error, Mount, Propagation, context::Context, layout::Layout};
+use crate::{Error, Mount, Propagation, context::Context, layout::Layout, oci::users::Users};
 
 /// `pid` is the first process of a container that is created but not started.
-pub fn attach_late(layout: &Layout, mounts: &[Mount], pid: i32) -> Result<(), Error> {
+pub fn attach_late(layout: &Layout, mounts: &[Mount], users: Option<&Users>, pid: i32) -> Result<(), Error> {
     let (mut trees, mut bidirectional) = (Vec::new(), Vec::new());
     for place in places(layout, mounts)? {
         let mount = &mounts[place.index];
@@ -45,7 +45,8 @@ pub fn attach_late(layout: &Layout, mounts: &[Mount], pid: i32) -> Result<(), Er
     let (own, root, theirs) = (open("/proc/self/ns/mnt")?, open("/")?, open(&format!("/proc/{pid}/ns/mnt"))?);
     let points = Points { descriptors: open("/proc/self/fd")?, bidirectional };
     setns(theirs, CloneFlags::CLONE_NEWNS).cannot("enter the container's mounts")?;
-    let outcome = attach_all(points, &trees, mounts);
+    let work = || attach_all(points, &trees, mounts);
+    let outcome = if let Some(users) = users { users.as_root(work) } else { work() };
     let back = setns(own, CloneFlags::CLONE_NEWNS).and_then(|()| unistd::fchdir(root));
     back.and_then(|()| unistd::chroot(".")).cannot("leave the container's mounts")?;
     outcome

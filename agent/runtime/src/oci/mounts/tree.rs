@@ -12,6 +12,8 @@ use nix::{
     sys::stat::{Mode, fstat},
 };
 
+use crate::{Error, oci::users::Users};
+
 /// A descriptor that only names a file, so that having it starts no device and waits for no pipe.
 pub fn locate(path: &Path) -> io::Result<OwnedFd> {
     Ok(open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?)
@@ -44,7 +46,21 @@ impl Tree {
     }
 
     pub fn make_read_only(&self, is_recursive: bool) -> io::Result<()> {
-        let attributes: [u64; 4] = [libc::MOUNT_ATTR_RDONLY, 0, 0, 0];
+        self.set([libc::MOUNT_ATTR_RDONLY, 0, 0, 0], is_recursive)
+    }
+
+    /// Shows its files to a sandbox with the owners that they have on disk. It must not be attached yet.
+    pub fn map_to(&self, users: &Users, what: &str) -> Result<(), Error> {
+        let namespace = users.open()?;
+        self.set([libc::MOUNT_ATTR_IDMAP, 0, 0, namespace.as_raw_fd() as u64], true).map_err(|cause| {
+            Error::System(format!(
+                "cannot map the owners of {what}: {cause}; hostUsers: false needs Linux 6.3, and file systems with \
+                 idmapped mounts, such as ext4, XFS, btrfs and tmpfs"
+            ))
+        })
+    }
+
+    fn set(&self, attributes: [u64; 4], is_recursive: bool) -> io::Result<()> {
         let (fd, size) = (self.0.as_raw_fd(), size_of_val(&attributes));
         let flags = libc::AT_EMPTY_PATH | if is_recursive { libc::AT_RECURSIVE } else { 0 };
         // SAFETY: the path is a C string, and `attributes` has the layout of `mount_attr` and the size given.

@@ -9,8 +9,12 @@ const NETWORK_DEFAULTS: [(&str, &str); 2] =
     [("net.ipv4.ip_unprivileged_port_start", "0"), ("net.ipv4.ping_group_range", "0 2147483647")];
 const OF_IPC: [&str; 4] = ["kernel.shm", "kernel.msg", "kernel.sem", "fs.mqueue."];
 
-/// The calling thread must be in the sandbox's namespaces.
-pub fn apply(spec: &SandboxSpec) -> Result<(), Error> {
+/// The calling thread must be in the sandbox's namespaces. `first_id` is that of a sandbox with users of its own.
+pub fn apply(spec: &SandboxSpec, first_id: Option<u32>) -> Result<(), Error> {
+    let write = |name: &str, value: &str| match first_id {
+        Some(first) => write_for(first, name, value),
+        None => write(name, value),
+    };
     for (name, value) in NETWORK_DEFAULTS.into_iter().filter(|_| !spec.host_network) {
         let _ = write(name, value);
     }
@@ -28,6 +32,25 @@ pub fn apply(spec: &SandboxSpec) -> Result<(), Error> {
 fn is_own(spec: &SandboxSpec, name: &str) -> bool {
     let of_ipc = OF_IPC.iter().any(|prefix| name.starts_with(prefix));
     (name.starts_with("net.") && !spec.host_network) || (of_ipc && !spec.host_ipc)
+}
+
+/// Groups are named by the machine's ids here, and the parameters of IPC belong to the sandbox's root alone.
+fn write_for(first_id: u32, name: &str, value: &str) -> std::io::Result<()> {
+    if name == "net.ipv4.ping_group_range" {
+        let shift = |id: &str| id.parse::<u32>().map_or(id.to_owned(), |id| (first_id + id.min(0xffff)).to_string());
+        return write(name, &value.split_whitespace().map(shift).collect::<Vec<_>>().join(" "));
+    }
+    // SAFETY: the call takes no pointers. Unlike the C library's, it changes this thread alone.
+    let act_as = |uid: u32| unsafe { libc::syscall(libc::SYS_setresuid, u32::MAX, uid, u32::MAX) };
+    write(name, value).or_else(|error| {
+        if error.kind() != std::io::ErrorKind::PermissionDenied {
+            return Err(error);
+        }
+        act_as(first_id);
+        let outcome = write(name, value);
+        act_as(0);
+        outcome
+    })
 }
 
 /// With no dot left in it, the path cannot lead upwards.

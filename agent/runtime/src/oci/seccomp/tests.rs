@@ -2,6 +2,7 @@ use std::{collections::BTreeSet, thread};
 
 use libc::c_long;
 use nix::sys::prctl;
+use serde_json::{Value, json};
 
 use super::*;
 
@@ -58,9 +59,14 @@ fn threads_and_programs_start_under_the_filter() {
 
 /// What the kernel would do, for architectures that this machine cannot run.
 fn evaluate(filter: &Filter, audit: u32, number: u32, argument: u32) -> u32 {
+    evaluate_all(filter, audit, number, [argument.into(), 0])
+}
+
+fn evaluate_all(filter: &Filter, audit: u32, number: u32, [first, second]: [u64; 2]) -> u32 {
+    let data = [number, audit, 0, 0, first as u32, (first >> 32) as u32, second as u32, (second >> 32) as u32];
     let (mut at, mut value) = (0, 0);
     loop {
-        let sock_filter { code, jt, jf, k } = filter.0[at];
+        let Instruction { code, jt, jf, k } = filter.code[at];
         let branch = |taken| usize::from(if taken { jt } else { jf });
         at += 1 + match u32::from(code) {
             BPF_RET => return k,
@@ -68,8 +74,9 @@ fn evaluate(filter: &Filter, audit: u32, number: u32, argument: u32) -> u32 {
             code if code == BPF_JMP | BPF_JEQ => branch(value == k),
             code if code == BPF_JMP | BPF_JGE => branch(value >= k),
             code if code == BPF_JMP | BPF_JSET => branch(value & k != 0),
-            _ => {
-                value = [number, audit, 0, 0, argument][k as usize / 4];
+            code if code == BPF_JMP | libc::BPF_JGT => branch(value > k),
+            code => {
+                value = if code == libc::BPF_ALU | libc::BPF_AND { value & k } else { data[k as usize / 4] };
                 0
             }
         };
@@ -114,9 +121,82 @@ fn every_row_has_numbers_of_its_own_and_gets_its_rule() {
         assert_eq!(rules.iter().map(|(number, _)| number).collect::<BTreeSet<_>>().len(), rules.len());
         let filter = Filter::of(&[(abi, rules.clone())]);
         for (number, rule) in rules {
-            if let Rule::Answer(action) = rule {
+            if let [Instruction { k: action, .. }] = rule[..] {
                 assert_eq!(evaluate(&filter, abi.audit, number, 0), action, "{number} in column {}", abi.column);
             }
         }
     }
+}
+
+fn profile(default: &str, syscalls: Value) -> Result<Filter, String> {
+    let profile = json!({"defaultAction": default, "architectures": ["SCMP_ARCH_X86"], "syscalls": syscalls});
+    local::compile(profile.to_string().as_bytes(), X86)
+}
+
+#[test]
+fn every_operator_compares_all_the_bits_that_the_caller_has() {
+    let values = [0, 1, 7, 8, 0xffff_ffff, 1 << 32, 1 << 32 | 7, 2 << 32 | 1, u64::MAX];
+    for operator in ["EQ", "NE", "GT", "GE", "LT", "LE", "MASKED_EQ"] {
+        let holds = |argument: u64, value: u64| match operator {
+            "EQ" => argument == value,
+            "NE" => argument != value,
+            "GT" => argument > value,
+            "GE" => argument >= value,
+            "LT" => argument < value,
+            "LE" => argument <= value,
+            _ => argument & value == 1 & value,
+        };
+        for value in values {
+            let first = json!({"index": 0, "op": format!("SCMP_CMP_{operator}"), "value": value, "valueTwo": 1});
+            let args = json!([first, {"index": 1, "op": "SCMP_CMP_EQ", "value": 5}]);
+            let entries = json!([{"names": ["read"], "action": "SCMP_ACT_ERRNO", "args": args}]);
+            let filter = profile("SCMP_ACT_ALLOW", entries).unwrap();
+            for (abi, number, bits) in [(X86[0], 0, u64::MAX), (X86[1], 3, u32::MAX.into())] {
+                for (argument, second) in values.into_iter().flat_map(|argument| [(argument, 5), (argument, 6)]) {
+                    let is_refused = evaluate_all(&filter, abi.audit, number, [argument, second]) == REFUSE;
+                    let expected = holds(argument & bits, value & bits) && second == 5;
+                    assert_eq!(is_refused, expected, "{}: {argument:#x} {operator} {value:#x}", abi.name);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_profile_is_read_as_runc_reads_it() {
+    let equal = |value: u32| json!({"index": 0, "op": "SCMP_CMP_EQ", "value": value});
+    let entries = json!([
+        {"names": ["read", "no_such_call", "getpid"], "action": "SCMP_ACT_ALLOW"},
+        {"names": ["write"], "action": "SCMP_ACT_ALLOW", "args": (1..100).map(equal).collect::<Vec<_>>()},
+        {"names": ["close"], "action": "SCMP_ACT_ERRNO", "errnoRet": 28},
+    ]);
+    let filter = profile("SCMP_ACT_ERRNO", entries).unwrap();
+    for (case, number, argument, action) in [
+        ("listed", 0, 0, SECCOMP_RET_ALLOW),
+        ("one of many alternatives", 1, 99, SECCOMP_RET_ALLOW),
+        ("none of them", 1, 100, REFUSE),
+        ("not listed", 2, 0, REFUSE),
+        ("its own error", 3, 0, SECCOMP_RET_ERRNO | 28),
+        ("newer than all that are listed", 40, 0, MISSING),
+    ] {
+        assert_eq!(evaluate(&filter, X86[0].audit, number, argument), action, "{case}");
+    }
+    let lenient = local::compile(br#"{"defaultAction": "SCMP_ACT_LOG"}"#, X86).unwrap();
+    let answers = [(0, 40), (0, 1 << 30), (1, 3)].map(|(abi, number)| evaluate(&lenient, X86[abi].audit, number, 0));
+    assert_eq!(answers, [libc::SECCOMP_RET_LOG, MISSING, SECCOMP_RET_KILL_PROCESS]);
+}
+
+#[test]
+fn a_profile_that_cannot_be_honoured_is_refused_by_name() {
+    let with = |args: Value| json!([{"names": ["read"], "action": "SCMP_ACT_TRAP", "args": args}]);
+    for (default, entries, complaint) in [
+        ("SCMP_ACT_NOTIFY", Value::Null, "the action \"SCMP_ACT_NOTIFY\""),
+        ("SCMP_ACT_ALLOW", with(json!([{"index": 6, "op": "SCMP_CMP_EQ"}])), "no argument 6"),
+        ("SCMP_ACT_ALLOW", with(json!([{"index": 0, "op": "=="}])), "not an operator"),
+        ("SCMP_ACT_ALLOW", with(vec![json!({"index": 0, "op": "SCMP_CMP_EQ"}); 2000].into()), "more rules"),
+        ("SCMP_ACT_ALLOW", json!([{"names": ["read"]}]), "missing field `action`"),
+    ] {
+        assert!(profile(default, entries).err().unwrap().contains(complaint), "{complaint}");
+    }
+    assert!(Filter::local("../config.json").err().unwrap().to_string().contains("lies outside"));
 }
