@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use coracle_client::{Client, Recorder, Transport, remote::Remote, retry::Backoff};
 use coracle_clock::{Clock, Instant, Random};
+use coracle_vitals::Pulses;
 
 use crate::{
     Fatal,
@@ -11,25 +12,29 @@ use crate::{
     config,
     data_dir::{DataDir, Role},
     identity::Enrolment,
-    node, process,
+    node, process, systemd,
 };
 
 /// A link that lasted this long was no failure, and is opened again at once.
 const STEADY: Duration = Duration::from_secs(10);
 
-pub async fn run(options: AgentOptions) -> Result<(), Fatal> {
+pub async fn run(options: AgentOptions, pulses: Pulses) -> Result<(), Fatal> {
     let server = options
         .server
         .clone()
         .ok_or_else(|| Fatal("name the cluster's server with --server https://HOST:6443".into()))?;
     node::check_machine()?;
     let registries = config::registries(options.node.registries.as_deref())?;
-    let data = DataDir::open(options.node.data_dir.clone(), Role::Agent)?;
+    let data = Arc::new(DataDir::open(options.node.data_dir.clone(), Role::Agent)?);
+    // The server may be out of reach for longer than systemd would wait.
+    systemd::ready(&format!("A node of the cluster at {server}"));
     process::crypto_provider();
     let enrolment = Enrolment::ensure(&data, &options, &server).await?;
     let remote = Arc::new(enrolment.remote(&server)?);
     let (client, (recorder, delivery)) = (Client::new(remote.clone()), Recorder::new(Clock::system()));
-    let node = node::build(enrolment.name.clone(), Default::default(), &data, registries, client.clone(), recorder)?;
+    let wires = node::Wires { client: client.clone(), recorder, pulses };
+    let local = node::Local::build(enrolment.name.clone(), Default::default(), data.clone(), registries, wires)?;
+    let node = &local.node;
     tracing::info!("coracle {} is the node {} of the cluster at {server}", env!("CARGO_PKG_VERSION"), enrolment.name);
 
     let connected = async {
@@ -42,10 +47,10 @@ pub async fn run(options: AgentOptions) -> Result<(), Fatal> {
         tracing::error!("{refusal}; its pods are being stopped. To join again, delete {} and restart", file.display());
         node.retire();
     };
-    let mut running = std::pin::pin!(node.run());
+    let mut running = std::pin::pin!(local.run());
     tokio::select! {
-        outcome = &mut running => Ok(outcome?),
-        () = connected => Ok(running.await?),
+        outcome = &mut running => outcome,
+        () = connected => running.await,
     }
 }
 

@@ -63,6 +63,24 @@ pub enum Command {
         #[command(subcommand)]
         command: TokenCommand,
     },
+    /// Import, list, remove and pull this node's images
+    Image(crate::image::ImageArgs),
+    /// Save the cluster's state and keys to a file, while the server runs or not
+    Backup(crate::backup::BackupArgs),
+    /// Make this device the server that a backup was taken of
+    Restore(crate::backup::RestoreArgs),
+    /// Check the kernel, cgroups, clock, disk and the way to the server
+    Doctor(crate::doctor::DoctorArgs),
+    /// Stop this node's pods gracefully, as the machine's shutdown does
+    #[command(hide = true)]
+    StopPods(crate::shutdown::StopPodsArgs),
+    /// Kill this node's pods, and remove their mounts, links and rules
+    Cleanup(crate::cleanup::CleanupArgs),
+    /// Print a shell's completion script
+    Completions(crate::manual::CompletionsArgs),
+    /// Print the man page
+    #[command(hide = true)]
+    Man,
 }
 
 #[derive(Subcommand)]
@@ -163,7 +181,7 @@ pub struct ServerOptions {
     #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:6443")]
     pub listen: SocketAddr,
 
-    /// A folder of manifests to apply at start [default: DATA/manifests]
+    /// A folder of manifests to watch and apply [default: DATA/manifests]
     #[arg(long, value_name = "FOLDER")]
     pub manifests: Option<PathBuf>,
 

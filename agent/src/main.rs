@@ -1,19 +1,25 @@
 //! The `coracle` binary: flags, configuration and wiring. It decides nothing about the cluster.
 
 mod agent;
+mod backup;
+mod cleanup;
 mod cli;
 mod config;
 mod credentials;
 mod data_dir;
+mod doctor;
 mod explain;
 mod grant;
 mod identity;
+mod image;
 mod logging;
-mod manifests;
+mod manual;
 mod node;
 mod process;
 mod server;
 mod session;
+mod shutdown;
+mod systemd;
 mod tokens;
 
 use std::process::ExitCode;
@@ -46,8 +52,8 @@ fn run() -> Result<(), Fatal> {
     let cli = config::parse()?;
     logging::start(cli.log_level);
     match cli.command {
-        Command::Server(options) => process::run_until_stopped(server::run(options)),
-        Command::Agent(options) => process::run_until_stopped(agent::run(options)),
+        Command::Server(options) => process::run_until_stopped(|pulses| server::run(options, pulses)),
+        Command::Agent(options) => process::run_until_stopped(|pulses| agent::run(options, pulses)),
         Command::Status { client, format } => {
             process::run_briefly(explain::status(Session::open(&client)?, format.output))
         }
@@ -56,5 +62,13 @@ fn run() -> Result<(), Fatal> {
         }
         Command::Kubeconfig { client, options } => process::run_briefly(grant::run(Session::open(&client)?, options)),
         Command::Token { client, command } => process::run_briefly(tokens::run(Session::open(&client)?, command)),
+        Command::Image(options) => image::run(options),
+        Command::Backup(options) => backup::backup(options),
+        Command::Restore(options) => backup::restore(options),
+        Command::Doctor(options) => doctor::run(options),
+        Command::StopPods(options) => shutdown::stop_pods(options),
+        Command::Cleanup(options) => cleanup::run(options),
+        Command::Completions(options) => manual::completions(options),
+        Command::Man => manual::man_page(),
     }
 }

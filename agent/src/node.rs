@@ -10,11 +10,13 @@ use coracle_runtime::{
     Folders, Runtimes,
     image::{ImageStore, Registries},
 };
+use coracle_vitals::Pulses;
 
 use crate::{
     Fatal,
     cli::{self, NodeOptions},
     data_dir::DataDir,
+    image, shutdown,
 };
 
 pub fn name(options: &NodeOptions) -> Result<String, Fatal> {
@@ -34,27 +36,53 @@ pub fn check_machine() -> Result<(), Fatal> {
     Ok(())
 }
 
-pub fn build(
-    name: String,
-    labels: BTreeMap<String, String>,
-    data: &DataDir,
-    registries: Registries,
-    client: Client,
-    recorder: Recorder,
-) -> Result<Node, Fatal> {
-    let Runtimes { oci, host } = Runtimes::open(Folders { data: data.join("containers"), run: data.run_dir() })?;
-    Ok(Node::new(Options {
-        name,
-        labels,
-        version: coracle_server::git_version().to_owned(),
-        client,
-        recorder,
-        clock: Clock::system(),
-        random: Random::system(),
-        oci,
-        host,
-        images: Arc::new(ImageStore::open(data.join("image-store"))?.with_registries(registries)),
-        network: Arc::new(Bridge::new()),
-        machine: Arc::new(LinuxMachine::new(data.join("node"))),
-    }))
+/// The node, and what serves this machine's own commands beside it.
+pub struct Local {
+    pub node: Node,
+    data: Arc<DataDir>,
+    images: Arc<ImageStore>,
+}
+
+/// How the node reaches the rest of coracle.
+pub struct Wires {
+    pub client: Client,
+    pub recorder: Recorder,
+    pub pulses: Pulses,
+}
+
+impl Local {
+    pub fn build(
+        name: String,
+        labels: BTreeMap<String, String>,
+        data: Arc<DataDir>,
+        registries: Registries,
+        Wires { client, recorder, pulses }: Wires,
+    ) -> Result<Self, Fatal> {
+        let Runtimes { oci, host } = Runtimes::open(Folders { data: data.join("containers"), run: data.run_dir() })?;
+        let images = Arc::new(ImageStore::open(data.join("image-store"))?.with_registries(registries));
+        let node = Node::new(Options {
+            name,
+            labels,
+            version: coracle_server::git_version().to_owned(),
+            client,
+            recorder,
+            pulses,
+            clock: Clock::system(),
+            random: Random::system(),
+            oci,
+            host,
+            images: images.clone(),
+            network: Arc::new(Bridge::new()),
+            machine: Arc::new(LinuxMachine::new(data.join("node"))),
+        });
+        Ok(Self { node, data, images })
+    }
+
+    pub async fn run(&self) -> Result<(), Fatal> {
+        tokio::select! {
+            outcome = self.node.run() => Ok(outcome?),
+            never = image::tend(&self.data, &self.images) => match never {},
+            never = shutdown::serve(&self.data, &self.node) => match never {},
+        }
+    }
 }

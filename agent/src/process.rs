@@ -2,17 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
+use coracle_vitals::Pulses;
 use rustls::crypto::CryptoProvider;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::Fatal;
+use crate::{Fatal, systemd};
 
 /// More threads would cost memory and gain nothing at this scale.
 const MAX_WORKERS: usize = 4;
 const MAX_BLOCKING_THREADS: usize = 32;
 
 /// Runs `work` until it ends, or SIGTERM or SIGINT comes. Stopping is safe at any point, as a crash is.
-pub fn run_until_stopped(work: impl Future<Output = Result<(), Fatal>>) -> Result<(), Fatal> {
+pub fn run_until_stopped<F: Future<Output = Result<(), Fatal>>>(work: impl FnOnce(Pulses) -> F) -> Result<(), Fatal> {
     tune_allocator();
     let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -24,8 +25,10 @@ pub fn run_until_stopped(work: impl Future<Output = Result<(), Fatal>>) -> Resul
         .map_err(|error| Fatal(format!("cannot start threads: {error}; raise the limits on tasks and open files")))?;
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let pulses = Pulses::default();
+        tokio::spawn(systemd::feed_watchdog(pulses.clone()));
         tokio::select! {
-            outcome = work => return outcome,
+            outcome = work(pulses) => return outcome,
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }

@@ -1,6 +1,11 @@
 //! `coracle server`: the store, the API, the controllers and a node, wired together in one process.
 
-use std::{io::ErrorKind, net::SocketAddr, path::Path, sync::Arc};
+use std::{
+    io::ErrorKind,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use coracle_client::{Client, Recorder, cache::Cache};
 use coracle_clock::{Clock, Random};
@@ -10,6 +15,7 @@ use coracle_server::{
     https::{self, Tls},
 };
 use coracle_store::Sqlite;
+use coracle_vitals::Pulses;
 use tokio::{net::TcpListener, task::JoinSet};
 
 use crate::{
@@ -17,15 +23,16 @@ use crate::{
     cli::{self, NodeOptions, ServerOptions},
     config, credentials,
     data_dir::{DataDir, Role},
-    manifests, node, process, tokens,
+    node, process, systemd, tokens,
 };
 
 /// Everything that can be wrong with the machine or the settings is found before anything is logged or started.
-pub async fn run(options: ServerOptions) -> Result<(), Fatal> {
+pub async fn run(options: ServerOptions, pulses: Pulses) -> Result<(), Fatal> {
     check_networks(&options)?;
     node::check_machine()?;
     let registries = config::registries(options.node.registries.as_deref())?;
-    let data = DataDir::open(options.node.data_dir.clone(), Role::Server)?;
+    let data = Arc::new(DataDir::open(options.node.data_dir.clone(), Role::Server)?);
+    let manifests = manifests_folder(options.manifests.as_deref(), &data)?;
     let listener = listen(options.listen).await?;
     let name = ensure_name(&options.node, &data)?;
     let (clock, random) = (Clock::system(), Random::system());
@@ -35,24 +42,31 @@ pub async fn run(options: ServerOptions) -> Result<(), Fatal> {
     let tls = Tls::new(process::crypto_provider(), authority.clone(), &serving)?;
     let store = Arc::new(Sqlite::open(&data.join(Role::Server.mark()))?);
     let service_cidr = (options.service_cidr.address, options.service_cidr.prefix_length);
-    let api_settings =
-        coracle_server::Settings { service_cidr, token_key: Some(credentials::ensure_token_key(&data)?) };
+    let token_key = Some(credentials::ensure_token_key(&data)?);
+    let api_settings = coracle_server::Settings { service_cidr, token_key, pulses: pulses.clone() };
     let api = Api::start_with(store, clock.clone(), random.clone(), api_settings).await?;
     let client = |component| Client::new(api.transport(User::system(component)));
     let (recorder, delivery) = Recorder::new(clock.clone());
 
     let labels = [("node-role.kubernetes.io/control-plane".to_owned(), "true".to_owned())].into();
-    let node = node::build(name.clone(), labels, &data, registries, client("node"), recorder.clone())?;
-    api.connect_node(&name, node.endpoint());
-    let manifests = read_manifests(options.manifests.as_deref(), &data)?;
+    let wires = node::Wires { client: client("node"), recorder: recorder.clone(), pulses: pulses.clone() };
+    let local = node::Local::build(name.clone(), labels, data.clone(), registries, wires)?;
+    api.connect_node(&name, local.node.endpoint());
     tokens::ensure_file(&client("tokens"), authority.fingerprint()?, &data.join("join-token")).await?;
     let address = listener.local_addr()?;
     let kubeconfig = credentials::ensure_kubeconfig(&data, &authority, address, clock.now())?;
     tracing::info!("coracle {} serves https://{address} and is the node {name}", env!("CARGO_PKG_VERSION"));
     tracing::info!("to use kubectl: export KUBECONFIG={}", kubeconfig.display());
+    systemd::ready(&format!("Serving https://{address} as the node {name}"));
 
-    let context =
-        Context { client: client("control"), cache: Cache::new(coracle_control::sources()), clock, random, recorder };
+    let context = Context {
+        client: client("control"),
+        cache: Cache::new(coracle_control::sources()),
+        clock,
+        random,
+        recorder,
+        pulses,
+    };
     let settings = Settings {
         pod_cidr: (options.pod_cidr.address, options.pod_cidr.prefix_length),
         authority: authority.credential().certificate.clone(),
@@ -64,17 +78,16 @@ pub async fn run(options: ServerOptions) -> Result<(), Fatal> {
     let Context { cache, client: control_client, random, .. } = context.clone();
     tasks.spawn(async move { cache.run(&control_client, &random).await });
 
-    let (manifests_client, mut node) = (client("manifests"), tokio::spawn(async move { node.run().await }));
+    let (manifests_client, mut node) = (client("manifests"), tokio::spawn(async move { local.run().await }));
     let apply = async {
         // Pods that came before the node would be reported as fitting nowhere.
         context.cache.until(|view| view.objects(&coracle_model::kinds::NODE).next().is_some()).await;
-        manifests::apply(&manifests_client, manifests).await;
-        std::future::pending().await
+        coracle_manifests::keep(manifests, manifests_client).await
     };
     tokio::select! {
         outcome = &mut node => outcome??,
         outcome = tasks.join_next() => outcome.transpose().map(drop)?,
-        () = apply => {}
+        never = apply => match never {},
     }
     Err(Fatal("a task that must run for ever has ended; this is a bug in coracle, so please report it".into()))
 }
@@ -105,17 +118,21 @@ fn check_networks(ServerOptions { pod_cidr, service_cidr, .. }: &ServerOptions) 
     Err(Fatal(format!("the networks {pod_cidr} and {service_cidr} overlap; change --pod-cidr or --service-cidr")))
 }
 
-fn read_manifests(chosen: Option<&Path>, data: &DataDir) -> Result<Vec<manifests::Manifest>, Fatal> {
+/// A folder that cannot be read is a mistake at the first start. Later it may be a disk that is missing, and the cluster
+/// must come up without it.
+fn manifests_folder(chosen: Option<&Path>, data: &DataDir) -> Result<PathBuf, Fatal> {
     let Some(folder) = chosen else {
         // If this fails, reading the folder says why.
         let _ = coracle_files::ensure_folder(&data.join("manifests"));
-        return manifests::read(&data.join("manifests"));
+        return Ok(data.join("manifests"));
     };
-    let found = manifests::read(folder)?;
-    if found.is_empty() {
-        tracing::warn!("{} has no manifests to apply; its subfolders are not read", folder.display());
+    match std::fs::read_dir(folder) {
+        Err(error) if !data.join(Role::Server.mark()).exists() => Err(Fatal(format!(
+            "cannot read the manifests folder {}: {error}; create it, or name another with --manifests",
+            folder.display()
+        ))),
+        _ => Ok(std::path::absolute(folder)?),
     }
-    Ok(found)
 }
 
 async fn listen(address: SocketAddr) -> Result<TcpListener, Fatal> {

@@ -7,6 +7,7 @@ pub mod daemonset;
 mod definition;
 mod disruption;
 pub mod driver;
+mod event_expiry;
 mod garbage;
 pub mod job;
 #[cfg(test)]

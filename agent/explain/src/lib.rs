@@ -8,6 +8,7 @@ mod explanation;
 mod gather;
 mod history;
 mod job;
+mod manifests;
 mod node;
 mod overview;
 mod pod;
@@ -78,11 +79,12 @@ pub async fn why(client: &Client, subject: &Subject, namespace: &str, now: Times
 /// Sums up all namespaces. It asks nothing of the nodes.
 pub async fn status(client: &Client, now: Timestamp) -> Result<Overview, Error> {
     let all = Query::default();
-    let (mut snapshot, sets, jobs) = tokio::try_join!(
+    let (mut snapshot, sets, jobs, manifests) = tokio::try_join!(
         gather::snapshot(client, &all, "", now),
         gather::list::<DaemonSet>(client, &all),
         gather::list::<Job>(client, &all),
+        manifests::problems(client),
     )?;
     gather::history(client, &mut snapshot, &jobs, "").await;
-    Ok(Overview::new(&snapshot, &sets, &jobs))
+    Ok(Overview::new(&snapshot, &sets, &jobs).with(manifests))
 }

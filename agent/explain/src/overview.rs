@@ -10,7 +10,9 @@ use serde::Serialize;
 use crate::{
     daemonset,
     explanation::{Explanation, Health},
-    job, node, pod,
+    job,
+    manifests::Problem,
+    node, pod,
     snapshot::{Snapshot, readiness},
     subject::Topic,
     text::{COLUMNS, count, cut},
@@ -23,6 +25,7 @@ const SHOWN: usize = 8;
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Overview {
+    manifests: Vec<Problem>,
     trouble: Vec<Trouble>,
     nodes: Nodes,
     daemon_sets: DaemonSets,
@@ -106,7 +109,12 @@ impl Overview {
         };
         let mut trouble: Vec<_> = all.into_iter().filter(|one| one.health.is_trouble()).map(Trouble::from).collect();
         trouble.sort_by_key(|one| (Reverse(one.health), one.kind));
-        Self { trouble, nodes, daemon_sets, jobs: Jobs { total: jobs.len(), complete, failed }, pods }
+        let jobs = Jobs { total: jobs.len(), complete, failed };
+        Self { manifests: Vec::new(), trouble, nodes, daemon_sets, jobs, pods }
+    }
+
+    pub(crate) fn with(self, manifests: Vec<Problem>) -> Self {
+        Self { manifests, ..self }
     }
 }
 
@@ -120,21 +128,26 @@ impl From<Explanation> for Trouble {
 
 impl fmt::Display for Overview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { trouble, nodes, daemon_sets: sets, jobs, pods } = self;
-        match trouble.len() {
+        let Self { manifests, trouble, nodes, daemon_sets: sets, jobs, pods } = self;
+        match manifests.len() + trouble.len() {
             0 => writeln!(f, "Nothing needs attention.")?,
             1 => writeln!(f, "1 thing needs attention:")?,
             many => writeln!(f, "{many} things need attention, worst first:")?,
         }
-        let (shown, rest) = trouble.split_at(trouble.len().min(SHOWN));
+        let (files, other_files) = manifests.split_at(manifests.len().min(SHOWN / 2));
+        for Problem { path, problem } in files {
+            writeln!(f, "  manifest {path}\n{:11}{}", "", cut(problem, 3 * COLUMNS))?;
+        }
+        let (shown, rest) = trouble.split_at(trouble.len().min(SHOWN - files.len()));
         for Trouble { health, summary, command, .. } in shown {
             writeln!(f, "  {:<8} {command}\n{:11}{}", health.word(), "", cut(summary, COLUMNS - 11))?;
         }
-        if !rest.is_empty() {
+        if rest.len() + other_files.len() > 0 {
             let kinds: BTreeSet<_> = rest.iter().map(|one| one.kind).collect();
             let tally = |kind: &Topic| count(rest.iter().filter(|one| one.kind == *kind).count(), &kind.to_string());
-            let parts = kinds.iter().map(tally).collect::<Vec<_>>().join(", ");
-            writeln!(f, "  and {} more ({parts}); -o json lists all", rest.len())?;
+            let of_files = (!other_files.is_empty()).then(|| count(other_files.len(), "manifest"));
+            let parts = of_files.into_iter().chain(kinds.iter().map(tally)).collect::<Vec<_>>().join(", ");
+            writeln!(f, "  and {} more ({parts}); -o json lists all", rest.len() + other_files.len())?;
         }
         writeln!(f)?;
         let unfinished = jobs.total - jobs.complete - jobs.failed;

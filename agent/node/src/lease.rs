@@ -20,6 +20,7 @@ pub async fn run(context: &Context, own_node: &watch::Sender<Option<Arc<Node>>>)
     let (options, mut failures) = (&context.options, 0u32);
     let mut nodes = own_node.subscribe();
     loop {
+        let _step = options.pulses.begin("heartbeat");
         // A change of address is noticed here so that an idle node has one timer, not two.
         let address = options.machine.address();
         context.place.send_if_modified(|place| std::mem::replace(&mut place.address, address) != address);

@@ -4,6 +4,7 @@
 //! through a runtime, the image store, the network or the [`Machine`], so all of it also runs on a paused clock.
 
 mod admission;
+mod collector;
 mod endpoint;
 #[cfg(any(test, feature = "fake"))]
 pub mod fake;
@@ -14,6 +15,7 @@ mod metrics;
 mod node;
 mod orphans;
 mod pod;
+mod pressure;
 mod record;
 mod registration;
 mod supervisor;

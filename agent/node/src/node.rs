@@ -15,14 +15,17 @@ use coracle_client::{
 use coracle_clock::{Clock, Random, Watched};
 use coracle_net::{Network, Subnet};
 use coracle_runtime::{Runtime, image::Images};
+use coracle_vitals::Pulses;
 use k8s_openapi::api::core::v1::{self as core, Pod};
 use tokio::sync::watch;
 
 use crate::{
-    Facts, Machine,
+    Facts, Machine, collector,
     endpoint::{Endpoint, Reports},
     feed::Shelf,
-    lease, pod, registration,
+    lease, pod,
+    pressure::{self, Pressure},
+    registration,
     supervisor::Supervisor,
 };
 
@@ -44,6 +47,7 @@ pub struct Options {
     pub labels: BTreeMap<String, String>,
     /// Reported as `kubeletVersion`.
     pub version: String,
+    pub pulses: Pulses,
 }
 
 /// Why the node cannot start. Once it has, it outlasts every failure.
@@ -69,6 +73,9 @@ pub(crate) struct Context {
     /// Changes when the server answers again after it had not.
     pub relinked: Watched<()>,
     pub shelf: Shelf,
+    pub pressure: Watched<Pressure>,
+    /// The pods that must go to relieve a pressure, by UID, each with its message. Whoever adds one removes it.
+    pub evictions: Watched<BTreeMap<String, String>>,
 }
 
 /// Where the node is on the network.
@@ -91,7 +98,9 @@ impl Node {
         let options = &self.options;
         let place = Watched::new(Place { address: options.machine.address(), pod_subnet: None, api_address: None });
         let (facts, relinked, shelf) = (options.machine.facts().await?, Watched::default(), Shelf::default());
-        let context = Arc::new(Context { options: options.clone(), facts, place, relinked, shelf });
+        let (pressure, evictions) = Default::default();
+        let context =
+            Arc::new(Context { options: options.clone(), facts, place, relinked, shelf, pressure, evictions });
         let cache = Cache::new(vec![
             Source::matching::<Pod>(Query::with_fields(format!("spec.nodeName={}", options.name))),
             Source::matching::<core::Node>(Query::with_fields(format!("metadata.name={}", options.name))),
@@ -109,9 +118,19 @@ impl Node {
             }
             cache.clear();
         };
-        let ((), never) = tokio::join!(biased; with_server, supervisor.run(&cache, &own_node));
+        let ((), never, ..) = tokio::join!(
+            biased;
+            with_server,
+            supervisor.run(&cache, &own_node),
+            pressure::run(&context, &self.reports),
+            collector::run(&context, &self.reports),
+        );
         match never {}
     }
+
+    // TEMPORARY
+    /// Stops every pod gracefully because the machine is going down, and returns once they have stopped.
+    pub async fn shut_down(&self) {}
 
     /// For a node that the server has revoked: it stops talking to the server, and removes its pods as if they had
     /// been deleted, since the cluster runs them elsewhere now.

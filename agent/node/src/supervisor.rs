@@ -112,6 +112,7 @@ impl Supervisor {
                 _ = nodes.changed() => {}
                 () = sleep_until_some(retry_at) => {}
             }
+            let _step = self.context.options.pulses.begin("node");
             for (uid, pod) in std::mem::take(&mut *inbox.pods.lock()) {
                 self.deliver(uid, pod);
             }

@@ -53,7 +53,14 @@ impl Server {
         let client = Link::new(site, CONTROL, User::system(CONTROL), site.rates(), dice.fork()).client();
         let (recorder, delivery) = Recorder::new(clock.clone());
         let cache = Cache::new(coracle_control::sources());
-        let context = Context { client: client.clone(), cache: cache.clone(), clock, random: dice.random(), recorder };
+        let context = Context {
+            client: client.clone(),
+            cache: cache.clone(),
+            clock,
+            random: dice.random(),
+            recorder,
+            pulses: Default::default(),
+        };
         let scheduler = store.scheduler.get_or_init(|| Scheduler::new(context.clone())).clone();
         let settings = Settings { pod_cidr: ([10, 42, 0, 0].into(), 16), authority: "pem".into() };
         if site.has_events {

@@ -1,7 +1,12 @@
 //! The real binary, driven over HTTPS by a client that is not ours.
 
 mod access;
+mod air_gap;
+mod backup;
+mod cleanup;
 mod containers;
+mod doctor;
+mod full_disk;
 mod harness;
 mod host;
 mod images;
@@ -11,10 +16,14 @@ mod lifecycle;
 mod mounts;
 mod network;
 mod packaging;
+mod power;
+mod pressure;
+mod renewal;
 mod resources;
 mod seccomp;
 mod security_modules;
 mod start;
 mod streams;
 mod users;
+mod vitals;
 mod volumes;

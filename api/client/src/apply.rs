@@ -7,10 +7,10 @@ use http::{
     header::{CONTENT_TYPE, WARNING},
 };
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
-    Client, Error, Metadata, Object, ObjectKey, Reply,
+    Client, Error, Metadata, Object, ObjectKey, Propagation, Reply,
     client::{collect, request},
     object::escaped,
 };
@@ -41,6 +41,12 @@ struct Resource {
     namespaced: bool,
 }
 
+impl Collection {
+    fn path(&self, key: &ObjectKey) -> String {
+        key.path_under(self.prefix.clone(), &self.plural, self.namespaced)
+    }
+}
+
 impl Client {
     /// Finds the kind that a manifest names, if the server has it.
     pub async fn discover(&self, api_version: &str, kind: &str) -> Result<Option<Collection>, Error> {
@@ -55,6 +61,21 @@ impl Client {
         Ok(found.map(|found| Collection { prefix, plural: found.name, namespaced: found.namespaced }))
     }
 
+    pub async fn get_in(&self, collection: &Collection, key: &ObjectKey) -> Result<Option<Metadata>, Error> {
+        self.read(&collection.path(key)).await
+    }
+
+    /// Deletes this very object if it is still there, and its dependents in the background.
+    pub async fn delete_in(&self, collection: &Collection, object: &Metadata) -> Result<(), Error> {
+        let options = json!({"preconditions": {"uid": object.uid()}, "propagationPolicy": Propagation::Background});
+        let mut request = request(Method::DELETE, &collection.path(&object.key()), options.to_string().into());
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        match self.fetch(request).await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Takes over every field that the manifest sets, and removes those that only `manager` set before. An unknown
     /// field is an error.
     pub async fn apply(
@@ -64,7 +85,7 @@ impl Client {
         manager: &str,
         manifest: &Value,
     ) -> Result<Applied, Error> {
-        let path = key.path_under(collection.prefix.clone(), &collection.plural, collection.namespaced);
+        let path = collection.path(key);
         let before = self.read::<Metadata>(&path).await?.map(|object| object.revision());
         let target = format!("{path}?fieldManager={}&force=true&fieldValidation=Strict", escaped(manager));
         let mut request = request(Method::PATCH, &target, Bytes::from(manifest.to_string()));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use coracle_model::Kind;
+use coracle_vitals::Counter;
 use http::{
     HeaderValue, Method, Request, Response,
     header::{ACCEPT, USER_AGENT},
@@ -19,6 +20,9 @@ use crate::{
 };
 
 const MAX_BODY: usize = 64 << 20;
+
+static RETRIES: Counter<0> =
+    Counter::new("rest_client_request_retries_total", "Requests of coracle's own that were sent again.", &[]);
 
 #[derive(Clone)]
 pub struct Client(Arc<dyn Transport>);
@@ -161,6 +165,7 @@ impl Client {
                 Some(delay) => sleep(delay).await,
                 None => break outcome?,
             }
+            RETRIES.count([""; 0]);
             retries += 1;
         };
         let code = response.status();

@@ -14,6 +14,8 @@ pub const PREFIX: &str = "coracle/";
 pub const ROLLBACK_AFTER: &str = "coracle/rollback-after";
 /// On a ControllerRevision, written by its controller: the number that it had when it last rolled out whole.
 pub const ROLLED_OUT: &str = "coracle/rolled-out";
+/// On an object of any kind: the file of the manifests folder that it came from. As a label, it marks such a file's record.
+pub const MANIFEST: &str = "coracle/manifest";
 
 struct Annotation {
     kind: &'static Kind,
@@ -34,6 +36,9 @@ static ANNOTATIONS: &[Annotation] = &[
 
 /// Judges one `coracle/` annotation of an object. The error is the detail of a field error.
 pub fn check(kind: &Kind, key: &str, value: &str) -> Result<(), String> {
+    if key == MANIFEST {
+        return Ok(());
+    }
     let known = || ANNOTATIONS.iter().filter(|annotation| annotation.kind == kind);
     if let Some(annotation) = known().find(|annotation| annotation.key == key) {
         return (annotation.check)(value);

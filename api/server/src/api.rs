@@ -8,7 +8,7 @@ use coracle_client::{
     ObjectKey, Transport,
     transport::{Body, TransportError, full},
 };
-use coracle_clock::{Clock, Random, Timestamp};
+use coracle_clock::{Clock, Instant, Random, Timestamp};
 use coracle_model::{
     Kind,
     kinds::{LEASE, NODE, Subresource},
@@ -23,6 +23,7 @@ use crate::{
     catalog::Catalog,
     discovery,
     filter::RecentFields,
+    named_images,
     nodes::Nodes,
     objects::{self, Objects},
     parameters::Parameters,
@@ -33,6 +34,7 @@ use crate::{
         limits::{MAX_BODY, MAX_JOIN_BODY},
     },
     verbs,
+    vitals::{health, metrics},
 };
 
 #[derive(Clone)]
@@ -77,7 +79,7 @@ impl Api {
         settings: Settings,
     ) -> Result<Self, Failure> {
         let api = Self(Arc::new(State {
-            objects: Objects(store),
+            objects: Objects(store, settings.pulses.clone()),
             settings,
             catalog: Catalog::default(),
             access: access::State::default(),
@@ -113,11 +115,13 @@ impl Api {
         connection: Option<&Connection>,
     ) -> Response<Body> {
         let (head, mut body) = request.into_parts();
-        let mut warnings = Vec::new();
-        let outcome = self.route(&head, &mut body, certified, connection, &mut warnings).await;
+        let (began, mut warnings) = (Instant::now(), Vec::new());
+        let mut subject = metrics::Subject::of(&head.method, None, false);
+        let outcome = self.route(&head, &mut body, certified, connection, &mut warnings, &mut subject).await;
         let mut response = outcome.unwrap_or_else(|failure| {
             indent_if_wanted(&head, &Parameters::parse(head.uri.query()), failure.into_response())
         });
+        subject.count(response.status(), began.elapsed());
         add_warnings(response.headers_mut(), &warnings);
         // In HTTP/1 the next request lies behind this one's body.
         if connection.is_some() && head.version < Version::HTTP_2 && !traffic::discard(&mut body).await {
@@ -133,12 +137,13 @@ impl Api {
         certified: Option<&User>,
         connection: Option<&Connection>,
         warnings: &mut Vec<String>,
+        subject: &mut metrics::Subject,
     ) -> Result<Response<Body>, Failure> {
         let (path, parameters) = (head.uri.path(), Parameters::parse(head.uri.query()));
         let reads = head.method == Method::GET || head.method == Method::HEAD;
         if reads && !path.starts_with("/api") {
             match Route::parse(path, &[]) {
-                Ok(Route::Health) => return Ok(discovery::health(path, &parameters)),
+                Ok(Route::Health) => return health::serve(self, path, &parameters).await,
                 Ok(Route::Version) => {
                     return Ok(indent_if_wanted(
                         head,
@@ -156,7 +161,12 @@ impl Api {
         let kinds = self.catalog.kinds(self).await?;
         let route = Route::parse(path, &kinds);
         let load = match &route {
-            Ok(Route::Resource(resource)) => load_of(resource, reads, &parameters, &account),
+            Ok(Route::Resource(resource)) => {
+                let watches =
+                    resource.watch || (resource.key.name.is_empty() && parameters.flag("watch") == Some(true));
+                *subject = metrics::Subject::of(&head.method, Some(resource), watches);
+                load_of(resource, reads, watches, &account)
+            }
             _ => Load::Reads,
         };
         let share = self.traffic.take(&account, load, 1)?;
@@ -179,6 +189,8 @@ impl Api {
                 verbs::dispatch(self, &user, resource, head, body, unfolded, warnings).await?
             }
             Route::Document(document) if reads => discovery::serve(self, &document, &kinds, head)?,
+            Route::Metrics if reads => metrics::serve(self, &kinds).await?,
+            Route::NamedImages if reads => named_images::serve(self).await?,
             _ => return Err(Failure::method_not_allowed()),
         };
         if load != Load::Streams {
@@ -227,8 +239,7 @@ impl Api {
     }
 }
 
-fn load_of(resource: &Resource, reads: bool, parameters: &Parameters, account: &Account) -> Load {
-    let watches = resource.watch || (resource.key.name.is_empty() && parameters.flag("watch") == Some(true));
+fn load_of(resource: &Resource, reads: bool, watches: bool, account: &Account) -> Load {
     match reads {
         _ if matches!(
             resource.subresource,

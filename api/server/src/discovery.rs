@@ -11,19 +11,19 @@ use serde_json::{Value, json};
 use self::groups::Groups;
 use crate::{
     Api, Failure,
-    parameters::Parameters,
     present::{JSON, YAML, best_offer, not_acceptable, response},
     route::Document,
 };
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
-const FIXED_PATHS: [&str; 11] = [
+const FIXED_PATHS: [&str; 12] = [
     "/api",
     "/apis",
     "/healthz",
     "/healthz/ping",
     "/livez",
     "/livez/ping",
+    "/metrics",
     "/openapi/v2",
     "/openapi/v3",
     "/readyz",
@@ -48,14 +48,6 @@ pub(crate) fn version() -> Value {
         "gitVersion": git_version(), "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "",
         "compiler": "rustc", "platform": format!("linux/{architecture}"),
     })
-}
-
-/// The server listens only once it is ready, so its one check is that it answers.
-pub(crate) fn health(path: &str, parameters: &Parameters) -> Response<Body> {
-    let name = path.trim_matches('/');
-    let verbose = parameters.all("verbose").next().is_some() && !name.contains('/');
-    let text = if verbose { format!("[+]ping ok\n{name} check passed\n") } else { "ok".to_owned() };
-    response(StatusCode::OK, "text/plain; charset=utf-8", full(text))
 }
 
 pub(crate) fn serve(

@@ -84,6 +84,7 @@ pub async fn serve(api: Api, listener: TcpListener, tls: Tls) {
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
                 Ok((stream, peer)) => {
+                    let _step = api.settings.pulses.begin("listener");
                     let connection = strangers.admit(peer.ip()).await;
                     connections.spawn(secure(api.clone(), stream, tls.clone(), connection));
                 }

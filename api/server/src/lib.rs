@@ -13,6 +13,7 @@ mod filter;
 pub mod https;
 mod join;
 mod link;
+mod named_images;
 mod nodes;
 mod objects;
 mod parameters;
@@ -24,6 +25,7 @@ mod streams;
 mod tokens;
 mod traffic;
 mod verbs;
+mod vitals;
 
 pub use access::User;
 pub use api::Api;

@@ -11,12 +11,14 @@ use std::{io::Write as _, sync::Arc};
 
 use bytes::Bytes;
 use coracle_client::ObjectKey;
+use coracle_clock::Instant;
 use coracle_model::{
     Kind,
     custom::Model,
     storable::{self, Unstorable},
 };
 use coracle_store::{Key, Range, Revision, Scan, Store, Version, Write};
+use coracle_vitals::{Counter, Durations, Pulses};
 use http::StatusCode;
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
 use serde_json::Value;
@@ -29,8 +31,12 @@ const MAX_OBJECT: usize = 3 << 19;
 /// Room beyond that for the marks of a deletion, without which the largest objects could never be deleted.
 const DELETION_MARKS: usize = 256;
 
+static WRITES: Counter<1> = Counter::new("coracle_store_writes_total", "Writes to the store.", &["result"]);
+static WRITE_TIMES: Durations<0> =
+    Durations::new("coracle_store_write_duration_seconds", "Time from a write to its being on disk.", &[]);
+
 #[derive(Clone)]
-pub(crate) struct Objects(pub Arc<dyn Store>);
+pub(crate) struct Objects(pub Arc<dyn Store>, pub Pulses);
 
 /// One version of one object.
 #[derive(Clone)]
@@ -61,7 +67,20 @@ impl Objects {
         key: &ObjectKey,
         write: Write,
     ) -> Result<Option<Revision>, Failure> {
-        match self.0.write(&store_key(kind, key), write).await {
+        let (_step, began) = (self.1.begin("store"), Instant::now());
+        let is_durable = !matches!(write, Write::Touch { .. });
+        let outcome = self.0.write(&store_key(kind, key), write).await;
+        WRITES.count([match &outcome {
+            Ok(_) if is_durable => "durable",
+            Ok(_) => "in_memory",
+            Err(coracle_store::Error::Conflict) => "conflict",
+            Err(coracle_store::Error::Full(_)) => "disk_full",
+            Err(_) => "error",
+        }]);
+        if is_durable {
+            WRITE_TIMES.observe([], began.elapsed());
+        }
+        match outcome {
             Err(coracle_store::Error::Conflict) => Ok(None),
             outcome => Ok(Some(outcome?)),
         }

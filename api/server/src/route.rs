@@ -4,11 +4,14 @@ use coracle_client::ObjectKey;
 use coracle_model::{Kind, kinds::Subresource, names};
 use percent_encoding::percent_decode_str;
 
-use crate::Failure;
+use crate::{Failure, named_images};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Route {
     Health,
+    Metrics,
+    /// The images that workloads name, which nodes must not collect.
+    NamedImages,
     Version,
     Document(Document),
     Resource(Resource),
@@ -45,7 +48,9 @@ impl Route {
         let resources =
             |group: &str, version: &str| Document::Resources { group: group.to_owned(), version: version.to_owned() };
         Ok(Self::Document(match segments[..] {
-            ["healthz" | "livez" | "readyz"] | ["healthz" | "livez" | "readyz", "ping"] => return Ok(Self::Health),
+            ["healthz" | "livez" | "readyz"] | ["healthz" | "livez" | "readyz", _] => return Ok(Self::Health),
+            ["metrics"] => return Ok(Self::Metrics),
+            _ if path == named_images::PATH => return Ok(Self::NamedImages),
             ["version"] => return Ok(Self::Version),
             _ if segments.contains(&"") => return Err(Failure::no_such_path()),
             [] => Document::Root,

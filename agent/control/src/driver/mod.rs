@@ -13,6 +13,7 @@ use coracle_client::{
     retry::Backoff,
 };
 use coracle_clock::{Clock, Instant, Random};
+use coracle_vitals::{Counter, Durations, Gauge, Pulses, Step};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -22,6 +23,10 @@ use self::queue::{Outcome, Queue};
 /// How many keys of one controller are synced at once.
 const WORKERS: usize = 8;
 
+static DEPTH: Gauge<1> = Gauge::new("workqueue_depth", "Keys that wait for their controller.", &["name"]);
+static RETRIES: Counter<1> = Counter::new("workqueue_retries_total", "Syncs that failed or were stale.", &["name"]);
+static WORK: Durations<1> = Durations::new("workqueue_work_duration_seconds", "Time that a sync takes.", &["name"]);
+
 /// What the scheduler and every controller work with.
 #[derive(Clone)]
 pub struct Context {
@@ -30,6 +35,7 @@ pub struct Context {
     pub clock: Clock,
     pub random: Random,
     pub recorder: Recorder,
+    pub pulses: Pulses,
 }
 
 /// How long a key waits after its syncs failed.
@@ -61,12 +67,14 @@ pub struct Turn<'a> {
     pub context: &'a Context,
     barrier: Mutex<Barrier>,
     wake_at: Mutex<Option<Instant>>,
+    step: Step,
 }
 
 impl Turn<'_> {
     pub async fn write(&self, write: &Write) -> Result<Reply, Error> {
         let outcome = self.context.client.write(write).await;
         self.barrier.lock().record(write, &outcome);
+        self.step.progress();
         outcome
     }
 
@@ -114,6 +122,7 @@ pub async fn drive(controller: Arc<dyn Controller>, mut context: Context) {
     let mut syncs = FuturesUnordered::new();
     loop {
         let next_timer = {
+            let _step = context.pulses.begin(controller.name());
             let mut queue = queue.lock();
             queue.release_due(Instant::now());
             while syncs.len() < WORKERS
@@ -121,6 +130,7 @@ pub async fn drive(controller: Arc<dyn Controller>, mut context: Context) {
             {
                 syncs.push(sync(&*controller, &context, target));
             }
+            DEPTH.set([controller.name()], queue.depth() as f64);
             queue.next_timer()
         };
         tokio::select! {
@@ -134,7 +144,8 @@ pub async fn drive(controller: Arc<dyn Controller>, mut context: Context) {
 }
 
 async fn sync(controller: &dyn Controller, context: &Context, target: Target) -> (Target, Outcome, Option<Instant>) {
-    let turn = Turn { context, barrier: Mutex::default(), wake_at: Mutex::default() };
+    let (step, began) = (context.pulses.begin(controller.name()), Instant::now());
+    let turn = Turn { context, barrier: Mutex::default(), wake_at: Mutex::default(), step };
     let outcome = match controller.sync(&target, &turn).await {
         Ok(()) => Outcome::Done,
         Err(error) if error.is_stale() => {
@@ -147,5 +158,9 @@ async fn sync(controller: &dyn Controller, context: &Context, target: Target) ->
         }
     };
     turn.barrier.into_inner().wait(&context.cache, &context.client).await;
+    WORK.observe([controller.name()], began.elapsed());
+    if !matches!(outcome, Outcome::Done) {
+        RETRIES.count([controller.name()]);
+    }
     (target, outcome, turn.wake_at.into_inner())
 }

@@ -59,6 +59,10 @@ impl Queue {
         }
     }
 
+    pub(super) fn depth(&self) -> usize {
+        self.ready.len()
+    }
+
     pub(super) fn next_timer(&self) -> Option<Instant> {
         self.timers.first().map(|(at, _)| *at)
     }

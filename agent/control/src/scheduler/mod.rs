@@ -20,6 +20,7 @@ use std::sync::{Arc, Weak};
 
 use coracle_client::{Error, Object, Reply, Write, cache::Barrier, retry::Attempts};
 use coracle_clock::Instant;
+use coracle_vitals::Counter;
 use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet};
@@ -33,6 +34,9 @@ use crate::driver::Context;
 const NAME: &str = "default-scheduler";
 /// How many binds and preemptions may be under way. Enough of them at once share one commit to disk.
 const BACKGROUND: usize = 64;
+
+static ATTEMPTS: Counter<1> =
+    Counter::new("scheduler_schedule_attempts_total", "Attempts to place a pod.", &["result"]);
 
 /// Clones are handles to one scheduler.
 #[derive(Clone)]
@@ -83,6 +87,7 @@ impl Run {
     async fn schedule(self: Arc<Self>) {
         let mut background = JoinSet::new();
         loop {
+            let pulse = self.context.pulses.begin("scheduler");
             while background.try_join_next().is_some() {}
             if background.len() >= BACKGROUND {
                 background.join_next().await;
@@ -92,17 +97,21 @@ impl Run {
                 Step::Bind(pod, node) => drop(background.spawn(self.clone().bind(pod, node))),
                 // Waited for, since a write that is still being retried could otherwise land after a later bind.
                 Step::Fail(failure, eviction) => {
+                    ATTEMPTS.count(["unschedulable"]);
                     self.report(failure).await;
                     if let Some(eviction) = eviction {
                         background.spawn(self.clone().evict(eviction));
                     }
                 }
-                Step::Wait(until) => tokio::select! {
-                    biased;
-                    Some(_) = background.join_next() => {}
-                    () = self.changed.notified() => {}
-                    () = tokio::time::sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => {}
-                },
+                Step::Wait(until) => {
+                    drop(pulse);
+                    tokio::select! {
+                        biased;
+                        Some(_) = background.join_next() => {}
+                        () = self.changed.notified() => {}
+                        () = tokio::time::sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => {}
+                    }
+                }
             }
             tokio::task::consume_budget().await;
         }
@@ -112,9 +121,11 @@ impl Run {
     async fn bind(self: Arc<Self>, pod: Arc<Pod>, node: String) {
         let mut barrier = Barrier::default();
         let Err(error) = self.write(&Write::bind(&pod, &node), &mut barrier).await else {
+            ATTEMPTS.count(["scheduled"]);
             let message = format!("Successfully assigned {} to {node}", pod.key());
             return self.context.recorder.normal(&*pod, "Scheduled", message);
         };
+        ATTEMPTS.count(["error"]);
         // Only the reply may have been lost, so the room is not given away before the cache can tell.
         barrier.wait(&self.context.cache, &self.context.client).await;
         let failure = self.state.lock().bind_failed(&pod, &error, Instant::now());

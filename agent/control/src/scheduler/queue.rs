@@ -6,6 +6,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use coracle_client::{ObjectKey, retry::Backoff};
 use coracle_clock::Instant;
+use coracle_vitals::Gauge;
 
 use super::{plugins::PluginSet, pod_info::PodInfo};
 
@@ -15,6 +16,8 @@ const BACKOFF_TICK: u64 = 1;
 /// A parked pod is tried again after this long, in case a plugin misjudged an event.
 const LONGEST_PARKED: Duration = Duration::from_secs(300);
 const FLUSH_TICK: u64 = 30;
+
+static PENDING: Gauge<1> = Gauge::new("scheduler_pending_pods", "Pods that wait for a node.", &["queue"]);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -90,6 +93,14 @@ impl Queue {
 
     pub fn remove(&mut self, key: &ObjectKey) {
         self.take(key);
+    }
+
+    pub fn publish_lengths(&self) {
+        let [active, backoff, error_backoff, unschedulable, gated, _] = self.lanes.each_ref().map(BTreeMap::len);
+        let lengths = [active, backoff + error_backoff, unschedulable, gated];
+        for (name, length) in ["active", "backoff", "unschedulable", "gated"].into_iter().zip(lengths) {
+            PENDING.set([name], length as f64);
+        }
     }
 
     /// Begins an attempt. The pod is in flight until it is rejected, fails or is removed.

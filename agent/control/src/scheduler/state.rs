@@ -85,11 +85,13 @@ impl State {
         } else if let Some(change) = change.of::<PodDisruptionBudget>() {
             set(&mut self.world.budgets, object.key(), change.new);
         }
+        self.queue.publish_lengths();
         self.queue.is_ready() || self.queue.next_timer() != timer
     }
 
     /// Makes one attempt, for the pod whose turn it is.
     pub fn step(&mut self, now: Instant, random: &Random) -> Step {
+        self.queue.publish_lengths();
         let Some(pod) = self.queue.pop(now) else { return Step::Wait(self.queue.next_timer()) };
         let (message, rejected_by, preemption) = match plan::decide(&pod, &self.world, &mut self.cursor, random) {
             Decision::Place(node) => {

@@ -39,7 +39,7 @@ impl Cluster {
         let faults = Faults::new(api.transport(User::system("control")));
         let (recorder, delivery) = Recorder::new(clock.clone());
         let (client, cache) = (Client::new(Arc::new(faults.clone())), Cache::new(crate::sources()));
-        let context = Context { client, cache, clock, random, recorder };
+        let context = Context { client, cache, clock, random, recorder, pulses: Default::default() };
 
         let mut cluster = Self { context: context.clone(), faults, user, tasks: JoinSet::new() };
         cluster.spawn(delivery.run(context.client.clone()));

@@ -58,7 +58,14 @@ impl Cluster {
         tokio::spawn(async move { node.run().await.unwrap() });
 
         let cache = Cache::new(coracle_control::sources());
-        let context = Context { client: client.clone(), cache, clock: clock.clone(), random, recorder };
+        let context = Context {
+            client: client.clone(),
+            cache,
+            clock: clock.clone(),
+            random,
+            recorder,
+            pulses: Default::default(),
+        };
         tokio::spawn(coracle_control::run(
             context.clone(),
             Settings { pod_cidr: ([10, 42, 0, 0].into(), 16), authority: "pem".into() },

@@ -38,7 +38,21 @@ impl FakeHost {
     pub fn options(&self, name: &str, client: Client, random: Random, recorder: Recorder) -> Options {
         let Self { oci, host, images, network, machine, clock } = self.clone();
         let (name, labels, version) = (name.to_owned(), Default::default(), "v1.34.3+fake".to_owned());
-        Options { name, client, clock, random, recorder, oci, host, images, network, machine, labels, version }
+        Options {
+            name,
+            client,
+            clock,
+            random,
+            recorder,
+            oci,
+            host,
+            images,
+            network,
+            machine,
+            labels,
+            version,
+            pulses: Default::default(),
+        }
     }
 
     /// Drop the node first. With `erase`, the runtimes forget their containers too, as if they had synced nothing.

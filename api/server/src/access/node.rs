@@ -59,6 +59,9 @@ pub(super) async fn may(api: &Api, user: &User, action: &Action) -> Result<bool,
     if user.key.is_none() && api.objects.find(&NODE, &ObjectKey::cluster(node)).await?.is_none() {
         return Ok(false);
     }
+    if action.path.as_deref() == Some(crate::named_images::PATH) {
+        return Ok(action.verb == "get");
+    }
     let kinds = [&NODE, &LEASE, &SERVICE, &SERVICE_ACCOUNT, &EVENT, &POD, &SECRET, &CONFIG_MAP];
     let Some(kind) = kinds.into_iter().find(|kind| action.is_on(kind)) else { return Ok(false) };
     let (verb, key) = (action.verb.as_str(), &ObjectKey::new(&action.namespace, &action.name));

@@ -1,0 +1,267 @@
+//! One look at the folder: record, apply, prune, report.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
+};
+
+use coracle_client::{Client, Error};
+use coracle_clock::Instant;
+use coracle_model::{annotations::MANIFEST, names::stable_hash};
+use serde_json::Value;
+
+use crate::{
+    MANAGER,
+    parse::{Id, Parsed, mentions, parse},
+    prune::prune,
+    read::{self, Content},
+    record::{Record, Records},
+};
+
+/// Editors and copying tools remove a file just before they put the new one in its place.
+const ABSENCE: Duration = Duration::from_secs(2);
+/// The name under which a problem of the whole folder is recorded.
+const FOLDER: &str = ".";
+const MAX_PROBLEM: usize = 1000;
+
+pub struct Keeper {
+    folder: PathBuf,
+    client: Client,
+    /// The hash of the text that was last applied, and the objects of it that were refused.
+    applied: BTreeMap<String, (u64, BTreeSet<Id>)>,
+    missing_since: BTreeMap<String, Instant>,
+    /// The problems that the log has had.
+    logged: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Next {
+    /// Something failed that may succeed later without a change of the files.
+    pub must_retry: bool,
+    pub look_again_in: Option<Duration>,
+}
+
+/// What the files hold now.
+#[derive(Default)]
+struct Survey {
+    inode: u64,
+    present: BTreeSet<String>,
+    /// Of the files that parse.
+    holds: BTreeMap<String, BTreeSet<Id>>,
+    /// The texts of the files that do not parse, or not wholly.
+    broken: Vec<Vec<u8>>,
+    being_written: BTreeSet<String>,
+    problems: BTreeMap<String, Vec<String>>,
+    due: Vec<(String, Id, Value)>,
+    next: Next,
+}
+
+impl Survey {
+    fn fail(&mut self, file: &str, problem: String) {
+        self.problems.entry(file.to_owned()).or_default().push(problem);
+        self.next.must_retry = true;
+    }
+}
+
+impl Keeper {
+    pub fn new(folder: PathBuf, client: Client) -> Self {
+        let (applied, missing_since, logged) = Default::default();
+        Self { folder, client, applied, missing_since, logged }
+    }
+
+    pub async fn pass(&mut self, written: BTreeSet<String>) -> Next {
+        let (path, client) = (self.folder.clone(), self.client.clone());
+        let folder = tokio::task::spawn_blocking(move || read::folder(&path, &written)).await;
+        let outcome = async {
+            let mut records = Records::load(&client).await?;
+            match folder.unwrap_or_else(|ended| Err(ended.into())) {
+                Ok(folder) => self.follow(folder, &mut records).await,
+                Err(error) => {
+                    let problem = format!("cannot read the folder: {error}; nothing changes until it is mended");
+                    self.report(&mut records, FOLDER, Record::default(), &[problem]).await?;
+                    Ok(Next { must_retry: true, look_again_in: None })
+                }
+            }
+        };
+        outcome.await.unwrap_or_else(|error| {
+            self.log("", &format!("cannot record what is applied, and will try again: {error}"));
+            Next { must_retry: true, look_again_in: None }
+        })
+    }
+
+    async fn follow(&mut self, folder: read::Folder, records: &mut Records<'_>) -> Result<Next, Error> {
+        let mut survey = self.survey(folder);
+        self.list_due(&mut survey, records).await;
+        self.apply_due(&mut survey).await;
+        let files: BTreeSet<_> = records.files().chain(&survey.present).cloned().collect();
+        for file in &files - &survey.being_written {
+            let mut record = records.get(&file);
+            if self.may_prune(&file, &record, &mut survey) {
+                self.prune_file(&file, &mut record, &mut survey).await;
+            }
+            self.report(records, &file, record, survey.problems.get(&file).map_or(&[], Vec::as_slice)).await?;
+        }
+        self.missing_since.retain(|file, _| !survey.present.contains(file) && records.files().any(|it| it == file));
+        self.logged.retain(|file, _| files.contains(file));
+        Ok(survey.next)
+    }
+
+    fn survey(&mut self, read::Folder { inode, files }: read::Folder) -> Survey {
+        let mut survey = Survey { inode, present: files.keys().cloned().collect(), ..Survey::default() };
+        self.applied.retain(|file, _| files.contains_key(file));
+        for (file, content) in files {
+            match content {
+                Content::Text(text) => self.survey_text(file, text, &mut survey),
+                Content::Unreadable(why) => survey.fail(&file, format!("cannot read it: {why}")),
+                Content::BeingWritten => {
+                    survey.being_written.insert(file);
+                    survey.next.must_retry = true;
+                }
+            }
+        }
+        survey
+    }
+
+    fn survey_text(&mut self, file: String, text: Vec<u8>, survey: &mut Survey) {
+        let problems = match parse(&text) {
+            Err(why) => vec![why],
+            Ok(Parsed { objects, problems }) => {
+                let (ids, hash): (BTreeSet<_>, _) =
+                    (objects.iter().map(|(id, _)| id.clone()).collect(), stable_hash(&[&text]));
+                let (applied, unsent) = self.applied.entry(file.clone()).or_default();
+                if std::mem::replace(applied, hash) != hash {
+                    unsent.clone_from(&ids);
+                }
+                let due = objects.into_iter().filter(|(id, _)| unsent.contains(id));
+                survey.due.extend(due.map(|(id, object)| (file.clone(), id, object)));
+                survey.holds.insert(file.clone(), ids);
+                problems
+            }
+        };
+        if !problems.is_empty() {
+            survey.problems.insert(file, problems);
+            survey.broken.push(text);
+        }
+    }
+
+    /// An object that was applied but not listed could never be pruned, so a file that cannot be listed must wait.
+    async fn list_due(&self, survey: &mut Survey, records: &mut Records<'_>) {
+        for (file, ids) in survey.holds.clone() {
+            let mut record = Record { path: self.path(&file), folder: survey.inode, ..records.get(&file) };
+            record.objects.extend(ids);
+            if let Err(error) = records.put(&file, record).await {
+                survey.due.retain(|(of, ..)| *of != file);
+                survey.fail(&file, format!("cannot record its objects, so they are not applied: {error}"));
+            }
+        }
+    }
+
+    async fn apply_due(&mut self, survey: &mut Survey) {
+        let mut due = std::mem::take(&mut survey.due);
+        due.sort_by_key(|(_, id, _)| id.rank());
+        for (file, id, object) in due {
+            match self.apply(&file, &id, object).await {
+                Ok(()) => drop(self.applied.get_mut(&file).map(|(_, unsent)| unsent.remove(&id))),
+                Err(why) => survey.fail(&file, format!("{id} is not applied: {why}")),
+            }
+        }
+    }
+
+    async fn apply(&self, file: &str, id: &Id, mut object: Value) -> Result<(), String> {
+        let Id { api_version, kind, .. } = id;
+        let collection = self.client.discover(api_version, kind).await.map_err(|error| error.to_string())?;
+        let collection = collection.ok_or_else(|| {
+            format!("coracle does not serve {kind} in {api_version}; check the spelling, or add its CustomResourceDefinition")
+        })?;
+        // Annotations of any other shape are the server's to refuse.
+        if let annotations @ (Value::Null | Value::Object(_)) = &mut object["metadata"]["annotations"] {
+            annotations[MANIFEST] = file.into();
+        }
+        let key = id.key(&collection);
+        let applied =
+            self.client.apply(&collection, &key, MANAGER, &object).await.map_err(|error| error.to_string())?;
+        let subject = format!("{}: {kind} {key}", self.path(file));
+        tracing::info!("{subject} {}", applied.outcome);
+        applied.warnings.iter().for_each(|warning| tracing::warn!("{subject}: {warning}"));
+        Ok(())
+    }
+
+    fn may_prune(&mut self, file: &str, record: &Record, survey: &mut Survey) -> bool {
+        // The objects may be on their way into a file that is not whole yet.
+        if !survey.being_written.is_empty() || record.objects.is_empty() {
+            return false;
+        }
+        if survey.present.contains(file) {
+            return !survey.problems.contains_key(file);
+        }
+        if survey.present.is_empty() && record.folder != survey.inode {
+            let problem = "it is missing from a folder that is new and empty, so its objects are kept; \
+                           bring it back, or add any manifest to have them pruned";
+            survey.fail(file, problem.into());
+            return false;
+        }
+        let left = ABSENCE.saturating_sub(self.missing_since.entry(file.into()).or_insert_with(Instant::now).elapsed());
+        if !left.is_zero() {
+            survey.next.look_again_in = Some(left);
+        }
+        left.is_zero()
+    }
+
+    async fn prune_file(&mut self, file: &str, record: &mut Record, survey: &mut Survey) {
+        let mut dropped = Vec::from_iter(&record.objects - survey.holds.get(file).unwrap_or(&BTreeSet::new()));
+        dropped.sort_by_key(|id| std::cmp::Reverse(id.rank()));
+        for id in dropped {
+            match self.drop_object(file, &id, survey).await {
+                Ok(true) => drop(record.objects.remove(&id)),
+                Ok(false) => {}
+                Err(error) => survey.fail(file, format!("{id} is not pruned: {error}")),
+            }
+        }
+    }
+
+    /// Whether the file is rid of the object.
+    async fn drop_object(&mut self, file: &str, id: &Id, survey: &mut Survey) -> Result<bool, Error> {
+        let Some(collection) = self.client.discover(&id.api_version, &id.kind).await? else { return Ok(true) };
+        let heir = survey
+            .holds
+            .iter()
+            .find_map(|(heir, ids)| Some(heir).zip(ids.iter().find(|it| it.is_same(id, &collection))));
+        if let Some((heir, its_id)) = heir {
+            // If two files held it, the cluster may still have this one's version.
+            self.applied.get_mut(heir).map(|(_, unsent)| unsent.insert(its_id.clone()));
+            survey.next.look_again_in = Some(Duration::ZERO);
+            return Ok(true);
+        }
+        if survey.broken.iter().any(|text| mentions(text, id)) {
+            return Ok(false);
+        }
+        if let Some(outcome) = prune(&self.client, &collection, id).await? {
+            tracing::info!("{}: {} {} {outcome}", self.path(file), id.kind, id.key(&collection));
+        }
+        Ok(true)
+    }
+
+    async fn report(
+        &mut self,
+        records: &mut Records<'_>,
+        file: &str,
+        record: Record,
+        problems: &[String],
+    ) -> Result<(), Error> {
+        let all = problems.join("; ");
+        let problem = all[..all.floor_char_boundary(MAX_PROBLEM)].to_owned();
+        self.log(file, &problem);
+        records.put(file, Record { path: self.path(file), problem, ..record }).await
+    }
+
+    fn log(&mut self, file: &str, problem: &str) {
+        if self.logged.insert(file.to_owned(), problem.to_owned()).as_deref() != Some(problem) && !problem.is_empty() {
+            tracing::error!("{}: {problem}", self.path(file));
+        }
+    }
+
+    fn path(&self, file: &str) -> String {
+        self.folder.join(file).components().as_path().display().to_string()
+    }
+}
