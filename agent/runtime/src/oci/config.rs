@@ -96,18 +96,24 @@ fn masked() -> Vec<PathBuf> {
 }
 
 fn mounts(enclosure: &Enclosure, cgroup: &Cgroup, security: &Security, given: Vec<Value>) -> Result<Vec<Value>, Error> {
-    let (privileged, label, users) = (security.privileged, security.context_option()?, enclosure.shared.users());
+    let (privileged, label, users) = (security.privileged, security.file_label()?, enclosure.shared.users());
+    // libcontainer passes options one by one, so the label takes no quotes, even with a comma in it.
+    let label = label.map(|label| format!("context={label}"));
     let owner = users.as_ref().map(Users::owner_options).unwrap_or_default();
     let terminals = users.map_or(0, |users| users.first) + TERMINAL_GROUP;
     let fresh = |kind: &str, target: &str, options: &str| json!({ "type": kind, "source": kind, "destination": target, "options": options.split(',').collect::<Vec<_>>() });
+    let labelled = |mut entry: Value| {
+        entry["options"].as_array_mut().into_iter().for_each(|options| options.extend(label.clone().map(Value::from)));
+        entry
+    };
     let mut mounts = vec![
         fresh("proc", "/proc", "nosuid,noexec,nodev"),
-        fresh("tmpfs", "/dev", &format!("nosuid,strictatime,mode=755,size=65536k{owner}{label}")),
-        fresh(
+        labelled(fresh("tmpfs", "/dev", &format!("nosuid,strictatime,mode=755,size=65536k{owner}"))),
+        labelled(fresh(
             "devpts",
             "/dev/pts",
-            &format!("nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid={terminals}{label}"),
-        ),
+            &format!("nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid={terminals}"),
+        )),
         fresh("mqueue", "/dev/mqueue", "nosuid,noexec,nodev"),
         fresh("sysfs", "/sys", if privileged { "nosuid,noexec,nodev" } else { "nosuid,noexec,nodev,ro" }),
         bind(&enclosure.shared.shared_memory(), Path::new("/dev/shm"), false),

@@ -70,7 +70,7 @@ pub fn launch(layout: &Layout, plan: &Plan, enclosure: &Enclosure, stdio: Stdio)
         let bundle = layout.bundle();
         let users = enclosure.shared.users();
         mounts::enter_namespace(layout, &enclosure.mounts, users.as_ref())?;
-        let root = root::mount(layout, &enclosure.layers, users.as_ref(), &plan.security.context_option()?)?;
+        let root = root::mount(layout, &enclosure.layers, users.as_ref(), plan.security.file_label()?)?;
         let accounts = root::prepare(&root, &plan.program.working_dir)?;
         let identity = Identity::choose(plan, accounts.resolve(&enclosure.image_user, &plan.security)?, users)?;
         write_json(&bundle.join(IDENTITY), &identity)?;

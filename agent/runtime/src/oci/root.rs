@@ -23,8 +23,13 @@ pub fn upper(layout: &Layout) -> PathBuf {
     layout.scratch().join("upper")
 }
 
-/// Mounts the root in the launcher's own mount namespace, and returns its path. `label` is more options.
-pub fn mount(layout: &Layout, layers: &[PathBuf], users: Option<&Users>, label: &str) -> Result<PathBuf, Error> {
+/// Mounts the root in the launcher's own mount namespace, and returns its path. `label` is SELinux's.
+pub fn mount(
+    layout: &Layout,
+    layers: &[PathBuf],
+    users: Option<&Users>,
+    label: Option<String>,
+) -> Result<PathBuf, Error> {
     if layers.len() > MOST_LAYERS {
         let count = layers.len();
         return Err(Error::Config(format!("the image has {count} layers; rebuild it with at most {MOST_LAYERS}")));
@@ -55,6 +60,7 @@ pub fn mount(layout: &Layout, layers: &[PathBuf], users: Option<&Users>, label: 
     env::set_current_dir("/proc/self/fd").cannot("enter /proc/self/fd")?;
     let names: Vec<_> = lower.iter().map(|layer| layer.as_raw_fd().to_string()).collect();
     let (names, upper, work) = (names.join(":"), upper.as_raw_fd(), work.as_raw_fd());
+    let label = label.map(|label| format!(",context=\"{label}\"")).unwrap_or_default();
     let options = format!("lowerdir={names},upperdir={upper},workdir={work},index=off,volatile{label}");
     match mount::mount(Some("overlay"), &root, Some("overlay"), MsFlags::MS_NODEV, Some(options.as_str())) {
         Err(cause @ (Errno::EINVAL | Errno::ENODEV)) => Err(Error::System(format!(

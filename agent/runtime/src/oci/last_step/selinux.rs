@@ -16,11 +16,11 @@ pub struct Contexts {
 }
 
 impl Security {
-    /// What to append to the options of a file system that is made for the container, so that its label may use it.
-    pub(in crate::oci) fn context_option(&self) -> Result<String, Error> {
-        let Some(Contexts { file, .. }) = choose(self)? else { return Ok(String::new()) };
+    /// For a file system that is made for the container, so that its own label may use it.
+    pub(in crate::oci) fn file_label(&self) -> Result<Option<String>, Error> {
+        let Some(Contexts { file, .. }) = choose(self)? else { return Ok(None) };
         check(&file)?;
-        Ok(format!(",context=\"{file}\""))
+        Ok(Some(file))
     }
 }
 
