@@ -6,28 +6,37 @@ use std::{
     io,
     net::{IpAddr, Ipv4Addr},
     sync::Arc,
+    time::Duration,
 };
 
 use coracle_client::{
     Client, Query, Recorder, Transport,
     cache::{Cache, Source},
 };
-use coracle_clock::{Clock, Random, Watched};
+use coracle_clock::{Clock, Instant, Random, Watched};
+use coracle_model::pod::PodExt;
 use coracle_net::{Network, Subnet};
 use coracle_runtime::{Runtime, image::Images};
 use coracle_vitals::Pulses;
 use k8s_openapi::api::core::v1::{self as core, Pod};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
 use crate::{
     Facts, Machine, collector,
     endpoint::{Endpoint, Reports},
     feed::Shelf,
-    lease, pod,
+    lease,
+    pod::{self, Report},
     pressure::{self, Pressure},
     registration,
     supervisor::Supervisor,
 };
+
+/// No pod gets longer than this to stop when the machine goes down.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(30);
+const KILLING: Duration = Duration::from_secs(5);
+/// How long a shutdown waits for the server to hear that the pods have stopped.
+const LAST_REPORT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Options {
@@ -63,6 +72,7 @@ pub struct Node {
     options: Arc<Options>,
     reports: Reports,
     is_retired: watch::Sender<bool>,
+    halt_by: Arc<Watched<Option<Instant>>>,
 }
 
 /// What the tasks of one run share.
@@ -73,6 +83,8 @@ pub(crate) struct Context {
     /// Changes when the server answers again after it had not.
     pub relinked: Watched<()>,
     pub shelf: Shelf,
+    /// Set once the machine is going down: when the last grace period ends.
+    pub halt_by: Arc<Watched<Option<Instant>>>,
     pub pressure: Watched<Pressure>,
     /// The pods that must go to relieve a pressure, by UID, each with its message. Whoever adds one removes it.
     pub evictions: Watched<BTreeMap<String, String>>,
@@ -90,7 +102,8 @@ pub(crate) struct Place {
 impl Node {
     pub fn new(mut options: Options) -> Self {
         options.recorder = options.recorder.signed("kubelet", Some(&options.name));
-        Self { options: Arc::new(options), reports: Reports::default(), is_retired: watch::Sender::new(false) }
+        let (reports, halt_by) = Default::default();
+        Self { options: Arc::new(options), reports, is_retired: watch::Sender::new(false), halt_by }
     }
 
     /// Runs until it is dropped, which leaves the containers running, as a crash would.
@@ -98,9 +111,9 @@ impl Node {
         let options = &self.options;
         let place = Watched::new(Place { address: options.machine.address(), pod_subnet: None, api_address: None });
         let (facts, relinked, shelf) = (options.machine.facts().await?, Watched::default(), Shelf::default());
-        let (pressure, evictions) = Default::default();
+        let ((pressure, evictions), halt_by) = (Default::default(), self.halt_by.clone());
         let context =
-            Arc::new(Context { options: options.clone(), facts, place, relinked, shelf, pressure, evictions });
+            Arc::new(Context { options: options.clone(), facts, place, relinked, shelf, halt_by, pressure, evictions });
         let cache = Cache::new(vec![
             Source::matching::<Pod>(Query::with_fields(format!("spec.nodeName={}", options.name))),
             Source::matching::<core::Node>(Query::with_fields(format!("metadata.name={}", options.name))),
@@ -128,9 +141,19 @@ impl Node {
         match never {}
     }
 
-    // TEMPORARY
-    /// Stops every pod gracefully because the machine is going down, and returns once they have stopped.
-    pub async fn shut_down(&self) {}
+    /// Stops every pod gracefully because the machine is going down, and returns once they have stopped. Nothing starts
+    /// again until the node does.
+    pub async fn shut_down(&self) {
+        self.halt_by.send_modify(|deadline| *deadline = deadline.or(Some(Instant::now() + SHUTDOWN_GRACE)));
+        let until = async |holds: fn(&Report) -> bool| {
+            let reports: Vec<_> = self.reports.lock().values().cloned().collect();
+            for mut report in reports {
+                let _ = report.wait_for(|report| holds(report)).await;
+            }
+        };
+        let _ = timeout(SHUTDOWN_GRACE + KILLING, until(|report| report.is_halted)).await;
+        let _ = timeout(LAST_REPORT, until(|report| !report.pod.is_ready())).await;
+    }
 
     /// For a node that the server has revoked: it stops talking to the server, and removes its pods as if they had
     /// been deleted, since the cluster runs them elsewhere now.

@@ -4,6 +4,7 @@
 
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 
+use coracle_client::Object;
 use coracle_clock::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -54,6 +55,9 @@ pub struct PodRecord {
     /// By container name.
     pub histories: BTreeMap<String, History>,
     pub verdict: Option<Verdict>,
+    /// The verdict is for the node's reasons, not the pod's own.
+    #[serde(default)]
+    pub is_disrupted: bool,
     /// Nothing runs, and nothing will again.
     pub finished: bool,
     /// The ConfigMaps and Secrets that it mounts or reads, until it has finished.
@@ -110,7 +114,17 @@ impl PodRecord {
     pub fn new(pod: Arc<Pod>, session: &str, now: Timestamp) -> Self {
         let started_at = pod.status.as_ref().and_then(|status| status.start_time.as_ref()).map_or(now, |time| time.0);
         let (session, histories, copies) = (session.to_owned(), BTreeMap::new(), Copies::default());
-        Self { pod, session, started_at, address: None, histories, verdict: None, finished: false, copies }
+        Self {
+            pod,
+            session,
+            started_at,
+            address: None,
+            histories,
+            verdict: None,
+            is_disrupted: false,
+            finished: false,
+            copies,
+        }
     }
 
     pub fn run(&self, container: &str) -> Option<&Run> {
@@ -119,6 +133,13 @@ impl PodRecord {
 
     pub fn run_mut(&mut self, container: &str) -> Option<&mut Run> {
         self.histories.get_mut(container).map(|history| &mut history.current)
+    }
+
+    /// Of every run that is kept.
+    pub fn container_ids(&self) -> impl Iterator<Item = String> {
+        self.histories.iter().flat_map(|(name, history)| {
+            history.previous.iter().chain([&history.current]).map(|run| container_id(self.pod.uid(), name, run.attempt))
+        })
     }
 
     /// Makes `run` the container's current one, and returns the run that is no longer kept.

@@ -2,6 +2,7 @@
 
 mod conditions;
 mod container;
+mod disruption;
 mod downward;
 mod environment;
 mod ephemeral;

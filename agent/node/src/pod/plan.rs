@@ -71,7 +71,13 @@ pub fn plan(state: &State, now: Instant) -> Plan {
         .active_deadline_seconds
         .map(|limit| state.age.0 + seconds(limit).saturating_sub(state.age.1));
     if state.is_cut_short() || is_spent(&members) {
-        plan.end(state, &members);
+        if members.iter().any(Member::is_running) {
+            plan.stop_all(state, &members);
+        } else {
+            plan.steps.push(Step::Finish);
+        }
+    } else if state.halt_by.is_some() {
+        plan.stop_all(state, &members);
     } else if deadline.is_some_and(|deadline| plan.has_come(deadline)) {
         plan.steps.push(Step::ExceedDeadline);
     } else {
@@ -93,12 +99,13 @@ impl Plan {
         time <= self.now
     }
 
-    fn end(&mut self, state: &State, members: &[Member]) {
+    fn stop_all(&mut self, state: &State, members: &[Member]) {
         let running = || members.iter().filter(|member| member.is_running());
         if running().next().is_none() {
-            return self.steps.push(Step::Finish);
+            return;
         }
         let offered = self.now + state.grace().max(SHORTEST_POD_GRACE);
+        let offered = state.halt_by.map_or(offered, |halt_by| halt_by.min(offered));
         let Some(kill_at) = state.kill_at.filter(|&kill_at| kill_at <= offered) else {
             return self.steps.push(Step::EndBy(offered));
         };

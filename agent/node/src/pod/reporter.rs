@@ -22,6 +22,8 @@ pub struct Report {
     pub status: Option<PodStatus>,
     /// Whether `pod` came from the server, which still has it.
     pub is_listed: bool,
+    /// The machine is going down, and nothing of the pod runs any more.
+    pub is_halted: bool,
     pub is_condemned: bool,
     /// The runtime's ids of the containers that run, including those that the status does not show so yet.
     pub running: Vec<String>,

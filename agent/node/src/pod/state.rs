@@ -36,6 +36,8 @@ pub struct State {
     pub is_gone: bool,
     /// When the grace period ends, once the pod is ending.
     pub kill_at: Option<Instant>,
+    /// Set once the machine is going down.
+    pub halt_by: Option<Instant>,
     /// An instant, and how long the pod had been active by then.
     pub age: (Instant, Duration),
 }
@@ -154,6 +156,7 @@ impl State {
             is_measured: false,
             is_gone: false,
             kill_at: None,
+            halt_by: None,
             age,
         }
     }
@@ -226,8 +229,11 @@ impl State {
     pub fn grace(&self) -> Duration {
         let pod = &self.record.pod;
         let asked = pod.metadata.deletion_grace_period_seconds.or(spec(pod).termination_grace_period_seconds);
-        let is_evicted = self.record.verdict.as_ref().is_some_and(|verdict| verdict.reason.as_deref() == Some(EVICTED));
-        if self.is_gone || is_evicted { Duration::ZERO } else { seconds(asked.unwrap_or(30)) }
+        if self.is_gone || self.is_evicted() { Duration::ZERO } else { seconds(asked.unwrap_or(30)) }
+    }
+
+    pub fn is_evicted(&self) -> bool {
+        self.record.verdict.as_ref().is_some_and(|verdict| verdict.reason.as_deref() == Some(EVICTED))
     }
 }
 
@@ -286,7 +292,7 @@ impl Member<'_> {
             Role::Sidecar => true,
             Role::Ephemeral => false,
             // After a reboot, what it prepared may be gone.
-            Role::Init => self.restarts_after_failure() && (end.code != 0 || run.stale),
+            Role::Init => self.restarts_after_failure() && (end.code != 0 || run.stale || run.replaced),
             Role::Main => run.replaced || self.policy == "Always" || (self.policy == "OnFailure" && end.code != 0),
         }
     }

@@ -8,7 +8,7 @@ use coracle_clock::Timestamp;
 use k8s_openapi::{
     api::core::v1::{
         ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus,
-        HostIP, PodIP, PodStatus, VolumeMount, VolumeMountStatus,
+        HostIP, PodCondition, PodIP, PodStatus, VolumeMount, VolumeMountStatus,
     },
     apimachinery::pkg::apis::meta::v1::Time,
 };
@@ -17,7 +17,7 @@ use super::{
     ID_PREFIX, Role, conditions, container_statuses,
     ephemeral::ephemeral_containers,
     has_own_network, image_of, last_words,
-    state::{Member, PostStart, Sandbox, State, Volumes, failures_in_a_row, frontier},
+    state::{Member, PostStart, Sandbox, State, Volumes, failures_in_a_row, frontier, is_spent},
 };
 use crate::record::{Run, container_id};
 
@@ -52,7 +52,16 @@ pub fn status(state: &State, host: IpAddr) -> PodStatus {
     };
     let has_sandbox = matches!(state.sandbox, Sandbox::Ready(_))
         || members.iter().any(|member| member.run.is_some_and(|run| !run.stale));
-    status.conditions = Some(conditions::own(&members, &status, has_sandbox && !record.finished));
+    let mut conditions = conditions::own(&members, &status, has_sandbox && !record.finished);
+    conditions.extend(verdict.filter(|_| record.is_disrupted).map(|verdict| PodCondition {
+        type_: "DisruptionTarget".into(),
+        status: "True".into(),
+        reason: Some("TerminationByKubelet".into()),
+        message: verdict.message.clone(),
+        observed_generation: status.observed_generation,
+        ..PodCondition::default()
+    }));
+    status.conditions = Some(conditions);
     if verdict.is_some() && record.histories.is_empty() {
         // `kubectl get` would show a container's reason for waiting in place of why the pod was refused.
         (status.init_container_statuses, status.container_statuses) = (None, None);
@@ -105,7 +114,7 @@ fn container(state: &State, member: &Member, frontier: Option<usize>) -> Contain
     };
     let is_ephemeral = member.role == Role::Ephemeral;
     let is_held_back = !is_ephemeral && frontier.is_some_and(|frontier| member.index > frontier);
-    let is_ending = state.record.finished || state.is_cut_short() || state.kill_at.is_some();
+    let is_ending = state.record.finished || state.is_cut_short() || is_spent(&state.members());
     let (now, last) = match latest {
         Some(run) if run.is_running() => {
             let running = ContainerStateRunning { started_at: run.started_at.map(time) };
@@ -166,6 +175,9 @@ fn waiting(state: &State, member: &Member, is_held_back: bool) -> ContainerState
     }
     let (reason, message) = match (&state.obstacle, &member.slot.setback, member.run, &state.sandbox) {
         (Some(obstacle), ..) => ("CreateContainerConfigError", Some(obstacle.clone())),
+        _ if state.halt_by.is_some() && !state.is_cut_short() => {
+            ("NodeShutdown", Some("it starts again with its node".into()))
+        }
         _ if is_held_back => (creating, None),
         (_, Some(setback), ..) => (setback.reason, Some(setback.message.clone())),
         (_, _, Some(run), _) if member.slot.restart_at.is_some() => {

@@ -95,7 +95,11 @@ impl Worker {
         if member.is_over() {
             // Stored before it is reported, since a power cut would otherwise turn a success into another run.
             self.save_at = Some(Instant::now());
-        } else if member.slot.restart_at.is_some() && !self.state.is_cut_short() && !is_spent(&members) {
+        } else if member.slot.restart_at.is_some()
+            && !self.state.is_cut_short()
+            && self.state.halt_by.is_none()
+            && !is_spent(&members)
+        {
             let (container, name, namespace, uid) = (&member.container.name, pod.name(), pod.namespace(), pod.uid());
             let message = format!("Back-off restarting failed container {container} in pod {name}_{namespace}({uid})");
             self.event(index, Severity::Warning, "BackOff", message);

@@ -11,10 +11,7 @@ use super::{
     state::Sandbox,
     worker::{RETRY, Worker},
 };
-use crate::{
-    orphans,
-    record::{PodRecord, container_id},
-};
+use crate::orphans;
 
 /// How long a change that no promise rests on may wait, in the hope of sharing a write with one that cannot.
 const LAZY_SAVE: Duration = Duration::from_secs(1);
@@ -84,12 +81,9 @@ impl Worker {
 
     /// The record goes first: with it but without the containers, a restarted node would run the pod again.
     async fn remove_once(&self) -> Result<(), BoxError> {
-        let PodRecord { pod, histories, .. } = &self.state.record;
+        let pod = &self.state.record.pod;
         self.options().machine.remove_record(pod.uid()).await?;
-        let runs = histories
-            .iter()
-            .flat_map(|(name, history)| history.previous.iter().chain([&history.current]).map(move |run| (name, run)));
-        let ids: Vec<_> = runs.map(|(name, run)| container_id(pod.uid(), name, run.attempt)).collect();
+        let ids: Vec<_> = self.state.record.container_ids().collect();
         for id in ids.iter().chain(&self.garbage) {
             self.runtime().remove(id).await?;
         }

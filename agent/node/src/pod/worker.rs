@@ -135,6 +135,7 @@ pub fn work(
 impl Worker {
     async fn run(&mut self, mut wanted: watch::Receiver<Wanted>, publisher: &watch::Sender<Arc<Report>>) {
         let mut places = self.context.place.subscribe();
+        let (mut halts, mut evictions) = (self.context.halt_by.subscribe(), self.context.evictions.subscribe());
         let running: Vec<_> =
             self.state.members().iter().filter(|member| member.is_running()).map(|member| member.index).collect();
         if !running.is_empty() {
@@ -145,6 +146,7 @@ impl Worker {
         loop {
             let latest = wanted.borrow_and_update().clone();
             self.take_in(latest);
+            Box::pin(self.heed_node()).await;
             Box::pin(self.resupply()).await;
             let plan = plan(&self.state, Instant::now());
             if !plan.steps.is_empty() {
@@ -157,6 +159,10 @@ impl Worker {
                 return Box::pin(self.remove()).await;
             }
             Box::pin(self.catch_up()).await;
+            if self.state.is_evicted() {
+                // The node measures again as soon as it sees the pod finished.
+                Box::pin(self.collect_garbage()).await;
+            }
             publisher.send_replace(self.report(Some(status(&self.state, self.context.place.borrow().address))));
             Box::pin(self.collect_garbage()).await;
             tokio::select! {
@@ -166,6 +172,8 @@ impl Worker {
                     Err(failure) => super::pass_on_panic(failure),
                 },
                 Ok(()) = wanted.changed() => {}
+                () = halts.changed() => {}
+                () = evictions.changed() => {}
                 () = Supply::due(&mut self.supply) => {}
                 () = places.changed() => if let Sandbox::Failed { .. } = self.state.sandbox {
                     self.state.sandbox = Sandbox::Absent;
@@ -180,12 +188,14 @@ impl Worker {
         let is_condemned = record.finished || (record.verdict.is_some() && record.histories.is_empty());
         let running =
             self.state.members().into_iter().filter(|member| member.is_running()).map(|member| self.id(member.index));
+        let running: Vec<_> = running.collect();
         Arc::new(Report {
             pod: record.pod.clone(),
             status,
             is_listed: self.is_listed,
             is_condemned,
-            running: running.collect(),
+            is_halted: self.state.halt_by.is_some() && running.is_empty(),
+            running,
         })
     }
 
@@ -243,6 +253,9 @@ impl Worker {
                 self.tasks.abort_all();
                 self.errands.clear();
                 self.state.record.finished = true;
+                if self.state.is_evicted() {
+                    self.garbage.extend(self.state.record.container_ids());
+                }
                 self.state.record.copies = Default::default();
                 (self.save_at, self.release_at) = (Some(Instant::now()), Some(Instant::now()));
             }

@@ -75,10 +75,10 @@ async fn a_pod_that_cannot_start_says_why_and_can_be_deleted() {
         (json!({"image": "Bad"}), json!({}), "InvalidImageName", "Bad"),
         (json!({"imagePullPolicy": "Never"}), json!({}), "ErrImageNeverPull", "app:1"),
         (
-            json!({"resources": {"limits": {"hugepages-2Mi": "2Mi", "memory": "8Mi"}}}),
             json!({}),
+            json!({"volumes": [{"name": "v", "csi": {"driver": "disk.example"}}]}),
             "CreateContainerConfigError",
-            "resources.limits[hugepages-2Mi]",
+            "spec.volumes[0].csi",
         ),
         (mount, absent, "ContainerCreating", "volume \"v\""),
         (json!({}), json!({}), "ContainerCreating", ""),

@@ -1,6 +1,7 @@
 //! The whole node against the real API server, on fakes and the paused clock.
 
 mod endings;
+mod shutdown;
 mod ephemeral;
 mod faults;
 mod hooks;
