@@ -64,7 +64,7 @@ fn with_settings(command: clap::Command, text: &[u8]) -> Result<clap::Command, S
     let settings = one_map(text, "such as `node-name: till-1`")?;
     let flags = all_flags(&command);
     for (key, value) in &settings {
-        let flag = flags.iter().find(|flag| flag.get_long() == Some(key) && key != "config");
+        let flag = flags.iter().find(|flag| flag.get_long() == Some(key) && key != "config" && is_setting(key));
         let flag = flag.ok_or_else(|| {
             format!("unknown setting {key:?}; the keys are the flags' names, as `coracle server --help` shows them")
         })?;
@@ -100,12 +100,17 @@ fn words(value: &Value) -> Option<Vec<String>> {
     }
 }
 
+/// A flag that overrides a safeguard counts only on the command line.
+fn is_setting(name: &str) -> bool {
+    !["force", "purge"].contains(&name)
+}
+
 fn all_flags(command: &clap::Command) -> Vec<&Arg> {
     command.get_arguments().chain(command.get_subcommands().flat_map(all_flags)).collect()
 }
 
 fn for_each_flag(command: clap::Command, change: &dyn Fn(Arg, &str) -> Arg) -> clap::Command {
-    let command = command.mut_args(|flag| match flag.get_long().map(str::to_owned) {
+    let command = command.mut_args(|flag| match flag.get_long().filter(|name| is_setting(name)).map(str::to_owned) {
         Some(name) => change(flag, &name),
         None => flag,
     });

@@ -48,7 +48,10 @@ impl AsRawFd for Descriptor {
 impl Watcher {
     pub fn new(folder: PathBuf) -> Self {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).map_err(io::Error::from);
-        let inotify = inotify.and_then(|it| AsyncFd::with_interest(Descriptor(Arc::new(it)), Interest::READABLE));
+        let inotify = inotify.and_then(|it| {
+            // SAFETY: the value owns the descriptor, which never changes.
+            Ok(unsafe { AsyncFd::register_with_interest(Descriptor(Arc::new(it)), Interest::READABLE) }?)
+        });
         if let Err(error) = &inotify {
             let (folder, seconds) = (folder.display(), POLL.as_secs());
             tracing::warn!(

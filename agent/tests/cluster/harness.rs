@@ -89,7 +89,11 @@ impl Site {
 
     /// Starts a server or an agent, which is killed when the result is dropped.
     pub fn spawn(&self, words: &[impl AsRef<OsStr>]) -> Process {
-        Process(self.command(words).stderr(File::create(self.path("log")).unwrap()).spawn().unwrap())
+        self.start(self.command(words))
+    }
+
+    pub fn start(&self, mut command: Command) -> Process {
+        Process(command.stderr(File::create(self.path("log")).unwrap()).spawn().unwrap())
     }
 
     pub fn log(&self) -> String {
