@@ -44,6 +44,9 @@ check_toolchain() {
         emulator "$1" >/dev/null
     fi
     [ -f "$("$cc" -print-file-name=libc.a)" ] || fail "$cc has no static C library; install the one for $1"
+    # Before 2.34, a static program could resolve no name without the same glibc's shared libraries.
+    printf '#include <features.h>\n#if !__GLIBC_PREREQ(2, 34)\n#error\n#endif\n' | "$cc" -E - >/dev/null 2>&1 ||
+        fail "$cc needs glibc 2.34 or later; build on Debian 12, Ubuntu 22.04 or a later system"
     [ -d "$("${RUSTC:-rustc}" --print target-libdir --target "$1-unknown-linux-gnu")" ] ||
         fail "Rust has no standard library for $1; run 'rustup target add $1-unknown-linux-gnu', or set CARGO"
 }
@@ -129,7 +132,7 @@ pack() {
     files=$work/$1/files qemu='' compressor=xz level=6
     [ "$1" = "$native" ] || qemu=$(emulator "$1")
     if ! is_static_pie "$binary"; then
-        [ -n "$given" ] || fail "$binary did not come out as a static PIE; use gcc 8 and glibc 2.27, or later ones"
+        [ -n "$given" ] || fail "$binary did not come out as a static PIE; check that $(c_compiler "$1") supports -static-pie"
         echo "build.sh: $binary is not a static PIE, so these packages are only for trying on this machine" >&2
         compressor=gzip level=1
     fi
@@ -166,6 +169,7 @@ CARGO=$(realpath -s "$(command -v "$CARGO")")
 need readelf binutils
 need dpkg-deb dpkg
 need gzip gzip
+need tar "GNU tar"
 # Cargo reads .cargo/config.toml from the working folder.
 cd "$top"
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || stat -c %Y Cargo.lock)}
