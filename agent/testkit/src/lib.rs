@@ -2,6 +2,7 @@
 //!
 //! This is only ever a dev-dependency, so it panics where the product would return an error.
 
+mod archive;
 mod guard;
 mod image;
 mod isolation;
@@ -11,6 +12,7 @@ mod registry;
 mod shell;
 mod wire;
 
+pub use archive::{blob_entry, docker_save, oci_layout, tar_of};
 pub use guard::basic;
 pub use image::{TestImage, architecture, digest};
 pub use isolation::isolate;

@@ -1,12 +1,51 @@
-//! TEMPORARY
+//! Tells a node which images the cluster's workloads name, so that it collects none of them.
+//!
+//! The answer is a JSON array of hashes: of a name as it is written, or of its digest if it has one. A node can
+//! recognise its own images by them and test a guess, but cannot read off what runs elsewhere.
 
-use coracle_client::transport::Body;
-use http::Response;
+use std::collections::BTreeSet;
 
-use crate::{Api, Failure};
+use coracle_client::{ObjectKey, transport::Body};
+use coracle_model::{Kind, kinds, names::stable_hash};
+use http::{Response, StatusCode};
+use serde_json::Value;
+
+use crate::{Api, Failure, objects::range, present::json_response};
 
 pub(crate) const PATH: &str = "/coracle/v1/images";
+const PAGE: usize = 50;
 
-pub(crate) async fn serve(_: &Api) -> Result<Response<Body>, Failure> {
-    Err(Failure::no_such_path())
+/// The kinds that hold a pod's spec, and where.
+static SPECS: [(&Kind, &str); 9] = [
+    (&kinds::CRON_JOB, "/spec/jobTemplate/spec/template/spec"),
+    (&kinds::DEPLOYMENT, "/spec/template/spec"),
+    (&kinds::DAEMON_SET, "/spec/template/spec"),
+    (&kinds::STATEFUL_SET, "/spec/template/spec"),
+    (&kinds::CONTROLLER_REVISION, "/data/spec/template/spec"),
+    (&kinds::REPLICA_SET, "/spec/template/spec"),
+    (&kinds::REPLICATION_CONTROLLER, "/spec/template/spec"),
+    (&kinds::JOB, "/spec/template/spec"),
+    (&kinds::POD, "/spec"),
+];
+
+pub(crate) async fn serve(api: &Api) -> Result<Response<Body>, Failure> {
+    let mut hashes = BTreeSet::new();
+    for (kind, pointer) in SPECS {
+        let mut pages = api.objects.pages(kind, range(kind, &ObjectKey::new("", "")), None, None);
+        while let Some(page) = pages.next(PAGE).await? {
+            for (_, stored) in page {
+                hashes.extend(stored.value()?.pointer(pointer).into_iter().flat_map(images).map(hash));
+            }
+        }
+    }
+    Ok(json_response(StatusCode::OK, &hashes.into_iter().collect()))
+}
+
+fn images(spec: &Value) -> impl Iterator<Item = &str> {
+    let lists = ["initContainers", "containers", "ephemeralContainers"].into_iter();
+    lists.filter_map(|list| spec[list].as_array()).flatten().filter_map(|container| container["image"].as_str())
+}
+
+fn hash(image: &str) -> u64 {
+    stable_hash(&[image.rsplit('@').next().unwrap_or(image).as_bytes()])
 }

@@ -30,6 +30,7 @@ pub struct Entry {
     pub path: Vec<u8>,
     /// What a link points to.
     pub target: Vec<u8>,
+    pub size: u64,
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
@@ -87,6 +88,11 @@ impl<'a> Archive<'a> {
         Ok(None)
     }
 
+    /// For a caller that moves the source on by itself. Returns by how many bytes it must.
+    pub fn give_up_content(&mut self) -> u64 {
+        std::mem::take(&mut self.unread)
+    }
+
     fn expect_content(&mut self, size: u64) {
         (self.unread, self.padding) = (size, size.wrapping_neg() % BLOCK_SIZE);
     }
@@ -139,6 +145,7 @@ impl<'a> Archive<'a> {
         Ok(Entry {
             kind,
             path,
+            size,
             target: overrides.target.or_else(|| header.link_name_bytes().map(Into::into)).unwrap_or_default(),
             mode: number(None, &raw.mode, header.mode().map(u64::from))? as u32 & 0o7777,
             uid: id(number(overrides.uid, &raw.uid, header.uid())?)?,

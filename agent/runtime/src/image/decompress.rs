@@ -10,16 +10,24 @@ use ruzstd::decoding::{
 
 const BUFFER_SIZE: usize = 32 << 10;
 
+fn is_gzip(magic: &[u8]) -> bool {
+    matches!(magic, [0x1f, 0x8b, 8, _])
+}
+
+pub fn is_packed(magic: &[u8]) -> bool {
+    is_gzip(magic) || matches!(magic, [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18])
+}
+
 pub fn decompress<'a>(packed: &'a mut dyn Read) -> io::Result<Box<dyn Read + 'a>> {
     let mut magic = Vec::new();
     packed.take(4).read_to_end(&mut magic)?;
     let source = BufReader::with_capacity(BUFFER_SIZE, Cursor::new(magic.clone()).chain(packed));
-    Ok(match magic[..] {
-        [0x1f, 0x8b, 8, _] => Box::new(MultiGzDecoder::new(source)),
-        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-            Box::new(ZstdFrames { source, frame: FrameDecoder::new() })
-        }
-        _ => Box::new(source),
+    Ok(if is_gzip(&magic) {
+        Box::new(MultiGzDecoder::new(source))
+    } else if is_packed(&magic) {
+        Box::new(ZstdFrames { source, frame: FrameDecoder::new() })
+    } else {
+        Box::new(source)
     })
 }
 

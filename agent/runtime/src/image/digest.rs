@@ -29,6 +29,10 @@ impl Digest {
         Self::from_hash(ring::digest::digest(&SHA256, bytes))
     }
 
+    pub fn from_hex(hex: &str) -> Option<Self> {
+        Self::try_from(format!("{}:{hex}", if hex.len() == 64 { "sha256" } else { "sha512" })).ok()
+    }
+
     fn from_hash(hash: ring::digest::Digest) -> Self {
         let name = if hash.algorithm() == &SHA256 { "sha256" } else { "sha512" };
         let hex: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
@@ -51,7 +55,7 @@ impl Digest {
     fn check_hash(&self, what: &str, hash: ring::digest::Digest) -> Result<()> {
         let actual = Self::from_hash(hash);
         if actual != *self {
-            return Err(Failure(format!("{what} has the digest {actual}, not {self}; push the image again")));
+            return Err(Failure(format!("{what} has the digest {actual}, not {self}; push or save the image again")));
         }
         Ok(())
     }

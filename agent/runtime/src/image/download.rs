@@ -24,6 +24,7 @@ use super::{
     failure::{Failure, Result},
     link::{Attempt, Fault, Hope},
     manifest::Descriptor,
+    progress::Progress,
     registry::Registry,
 };
 
@@ -43,6 +44,7 @@ pub struct Downloads {
     disk: Arc<Disk>,
     pub pauses: &'static [Duration],
     kept: Arc<Kept>,
+    pub progress: Progress,
 }
 
 /// Dropping it closes the channel, upon which the thread fails and removes its work.
@@ -56,7 +58,7 @@ struct Unpacker {
 
 impl Downloads {
     pub fn new(disk: Arc<Disk>) -> Self {
-        Self { disk, pauses: &PAUSES, kept: Arc::default() }
+        Self { disk, pauses: &PAUSES, kept: Arc::default(), progress: Progress::default() }
     }
 
     /// Adds the layer to the disk. Cancelling this leaves nothing.
@@ -77,7 +79,7 @@ impl Downloads {
         let mut pauses = self.pauses.iter();
         loop {
             let before = unpacker.received;
-            let fault = match unpacker.feed(from, layer).await {
+            let fault = match unpacker.feed(from, layer, &self.progress).await {
                 Err(fault) if unpacker.received < layer.size => fault,
                 _ => return Ok(unpacker.finish().await),
             };
@@ -124,8 +126,12 @@ impl Unpacker {
     fn start(key: String, disk: Arc<Disk>, layer: Descriptor, diff_id: Digest) -> Result<Self> {
         let ((chunks, receiver), (sender, outcome)) = (mpsc::channel(1), oneshot::channel());
         let unpack = move || {
-            let outcome =
-                disk.add_layer(&mut ChunkReader { chunks: receiver, current: Bytes::new() }, &layer, &diff_id);
+            let outcome = disk.add_layer(
+                &mut ChunkReader { chunks: receiver, current: Bytes::new() },
+                Some(&layer.digest),
+                layer.size,
+                &diff_id,
+            );
             let _ = sender.send(outcome);
         };
         let thread = std::thread::Builder::new().name("unpack".into()).spawn(unpack);
@@ -134,7 +140,7 @@ impl Unpacker {
     }
 
     /// One request for the rest of the layer. It also succeeds if the thread gives up, whose outcome then says why.
-    async fn feed(&mut self, registry: &Registry<'_>, layer: &Descriptor) -> Attempt<()> {
+    async fn feed(&mut self, registry: &Registry<'_>, layer: &Descriptor, progress: &Progress) -> Attempt<()> {
         let (mut response, start) = registry.blob(&layer.digest, self.received).await?;
         let mut known = self.received - start;
         loop {
@@ -148,6 +154,7 @@ impl Unpacker {
             chunk.advance(repeated as usize);
             known -= repeated;
             self.received += chunk.len() as u64;
+            progress.advance(chunk.len() as u64);
             let _ = self.chunks.send(chunk).await;
         }
         if self.received < layer.size {

@@ -5,6 +5,7 @@ use std::{io, path::Path};
 use nix::errno::Errno;
 
 const LONGEST_QUOTE: usize = 200;
+const FREE_SPACE: &str = "; free some space on the data folder's disk";
 
 /// A cause and its remedy. The store adds the image's name.
 #[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
@@ -18,12 +19,17 @@ impl Failure {
     pub fn io(what: &str, cause: &io::Error) -> Self {
         let remedy = match cause.raw_os_error().map(Errno::from_raw) {
             Some(Errno::EPERM | Errno::EACCES) => "; run coracle as root, or use the RuntimeClass host",
-            Some(Errno::ENOSPC | Errno::EDQUOT) => "; free some space on the data folder's disk",
+            Some(Errno::ENOSPC | Errno::EDQUOT) => FREE_SPACE,
             Some(Errno::EOPNOTSUPP) => "; put the data folder on a filesystem with extended attributes, such as ext4",
             Some(Errno::EROFS) => "; put the data folder on a writable filesystem",
             _ => "",
         };
         Self(format!("{what}: {}{remedy}", printable(&cause.to_string())))
+    }
+
+    /// Whether the disk was full.
+    pub fn is_for_space(&self) -> bool {
+        self.0.contains(FREE_SPACE)
     }
 
     pub fn file(path: &Path) -> impl Fn(io::Error) -> Self {

@@ -1,5 +1,7 @@
 //! The JSON documents of an image, in OCI's and Docker's forms, and the choice of a platform.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
@@ -17,7 +19,8 @@ const CONFIG_TYPES: [&str; 2] =
 const LAYER_TYPE_PREFIXES: [&str; 2] = ["application/vnd.oci.image.layer.", "application/vnd.docker.image.rootfs."];
 pub const LARGEST_DOCUMENT: usize = 4 << 20;
 /// What overlayfs can stack.
-const MOST_LAYERS: usize = 500;
+pub const MOST_LAYERS: usize = 500;
+pub const MOST_NESTED_INDEXES: usize = 3;
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +30,27 @@ pub struct Descriptor {
     pub digest: Digest,
     pub size: u64,
     platform: Option<Platform>,
+    annotations: Option<BTreeMap<String, String>>,
+}
+
+impl Descriptor {
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.as_ref()?.get(key).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// What an archive's index calls it: a whole reference, or only a tag.
+    pub fn name(&self) -> Option<&str> {
+        self.annotation("io.containerd.image.name").or(self.annotation("org.opencontainers.image.ref.name"))
+    }
+
+    pub fn has_platform(&self) -> bool {
+        self.platform.is_some()
+    }
+
+    /// A signature or an attestation of another entry.
+    pub fn is_attachment(&self) -> bool {
+        self.annotation("io.containerd.manifest.subject").or(self.annotation("vnd.docker.reference.type")).is_some()
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -42,7 +66,7 @@ pub enum Manifest {
     Image { config: Descriptor, layers: Vec<Descriptor> },
 }
 
-fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
+pub fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
     serde_json::from_slice(bytes)
         .map_err(|cause| Failure(format!("its {what} is malformed: {}; rebuild it", printable(&cause.to_string()))))
 }
@@ -89,6 +113,8 @@ impl Manifest {
 pub struct Config {
     #[serde(default)]
     os: String,
+    #[serde(default)]
+    architecture: String,
     pub config: Option<RunConfig>,
     pub rootfs: RootFs,
 }
@@ -108,6 +134,15 @@ impl Config {
             return Err(Failure("its config and manifest disagree on the number of layers; rebuild it".into()));
         }
         Ok(config)
+    }
+
+    /// An archive is often saved on another kind of machine, and its images would fail only when they start.
+    pub fn for_this_machine(self) -> Result<Self> {
+        let (built, wanted) = (printable(&self.architecture), Machine::current().architecture);
+        if built.is_empty() || built == wanted {
+            return Ok(self);
+        }
+        Err(Failure(format!("it holds an image built for {built}; save one for linux/{wanted}")))
     }
 }
 

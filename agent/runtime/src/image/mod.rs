@@ -1,16 +1,22 @@
-//! Images: pulling them from registries, and keeping their layers unpacked for overlay mounts.
+//! Images: pulling them from registries or importing them, and keeping their layers unpacked for overlay mounts.
 
 mod archive;
+mod contents;
 mod decompress;
 mod digest;
 mod disk;
 mod download;
 mod failure;
+mod hold;
+mod import;
+mod inbox;
 mod interface;
 mod keyring;
 mod link;
 mod manifest;
+mod progress;
 mod proxy;
+mod receipt;
 mod reference;
 mod registries;
 mod registry;
@@ -21,9 +27,13 @@ mod tests;
 mod tree;
 mod trust;
 mod unpack;
+mod usage;
 
+pub use hold::Hold;
 pub use interface::*;
 pub use keyring::Keyring;
+pub use progress::{Progress, Stage};
+pub use reference::spellings;
 pub use registries::Registries;
 pub use store::ImageStore;
 

@@ -67,6 +67,20 @@ impl Reference {
     }
 }
 
+/// Every way in which a pod can write a tag that is given in full.
+pub fn spellings(tagged: &str) -> Vec<String> {
+    let mut names = vec![tagged.to_owned()];
+    if let Some(path) = tagged.strip_prefix("docker.io/") {
+        for path in [Some(path), path.strip_prefix("library/")].into_iter().flatten() {
+            names.extend(["", "docker.io/", "index.docker.io/"].map(|host| format!("{host}{path}")));
+        }
+    }
+    let untagged: Vec<_> = names.iter().filter_map(|name| name.strip_suffix(":latest")).map(String::from).collect();
+    names.extend(untagged);
+    names.retain(|name| Reference::parse(name).is_ok_and(|reference| reference.key() == tagged));
+    names
+}
+
 /// The one spelling of a host under which its settings and credentials are looked up.
 pub fn canonical_host(host: &str) -> String {
     let host = host.to_ascii_lowercase();

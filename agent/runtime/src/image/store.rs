@@ -1,23 +1,30 @@
-//! The order of a pull: each endpoint and credential in turn, and with them the manifest, the config, the missing
+//! The store as its users see it, and the order of a pull: each endpoint and credential in turn, and with them the manifest, the config, the missing
 //! layers, and the record last.
 
 use std::{
+    collections::BTreeMap,
+    fs::File,
     path::PathBuf,
     sync::{Arc, OnceLock},
 };
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, Semaphore, watch},
+    time::Instant,
+};
 
 use super::{
-    Image, ImageError, Images, Keyring, Registries, blocking,
+    Image, ImageError, Images, Keyring, Progress, Registries, Space, StoredImage, blocking,
     digest::Digest,
     disk::{Disk, Record},
     download::Downloads,
     failure::{Failure, Result},
+    import::import,
     link::{Attempt, Fault, Hope, Link},
-    manifest::{Config, Descriptor, Machine, Manifest},
+    manifest::{Config, Descriptor, MOST_NESTED_INDEXES, Machine, Manifest},
     proxy::Proxies,
     reference::Reference,
     registries::Endpoint,
@@ -28,11 +35,18 @@ use crate::turns::Turns;
 /// Over all pulls together.
 const PARALLEL_LAYERS: usize = 3;
 const PARALLEL_PULLS: usize = 8;
-const MOST_NESTED_INDEXES: usize = 3;
 
 /// The images of this node. Pulls use the process's default rustls provider, which the caller must have installed.
 pub struct ImageStore {
-    disk: Arc<Disk>,
+    pub(super) disk: Arc<Disk>,
+    /// The runtimes' run folder.
+    containers: Option<PathBuf>,
+    /// Told when an image may have been added.
+    pub(super) changes: watch::Sender<()>,
+    /// Told when the folder of archives deserves another look.
+    pub(super) stirred: Notify,
+    /// When each image was last handed out, by id. It is not stored, which would be a write for each start.
+    uses: Mutex<BTreeMap<String, Instant>>,
     /// A file of authorities to trust beside the system's.
     pub(super) extra_roots: Option<PathBuf>,
     pub(super) registries: Registries,
@@ -48,11 +62,15 @@ pub struct ImageStore {
 impl ImageStore {
     /// Makes the folder if need be, and clears away the work that an earlier run left half finished.
     pub fn open(folder: PathBuf) -> std::result::Result<Self, ImageError> {
-        let disk = Disk::open(&folder).map_err(|cause| ImageError::Failed(format!("image store {cause}")))?;
+        let disk = Disk::open(&folder).map_err(in_store)?;
         let disk = Arc::new(disk);
         Ok(Self {
             downloads: Downloads::new(disk.clone()),
             disk,
+            containers: None,
+            changes: watch::Sender::new(()),
+            stirred: Notify::new(),
+            uses: Mutex::default(),
             registries: Registries::default(),
             proxies: Proxies::read(&|name| std::env::var(name).ok()),
             extra_roots: std::env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()).map(PathBuf::from),
@@ -65,6 +83,51 @@ impl ImageStore {
 
     pub fn with_registries(self, registries: Registries) -> Self {
         Self { registries, ..self }
+    }
+
+    /// The layers that the containers in this run folder are running on are never removed.
+    pub fn with_containers(self, run: PathBuf) -> Self {
+        Self { containers: Some(run), ..self }
+    }
+
+    /// Meaningful while one pull or import runs at a time.
+    pub fn progress(&self) -> &Progress {
+        &self.downloads.progress
+    }
+
+    /// Imports an OCI or `docker save` archive from a file or a pipe, and returns the images' tags and ids once they
+    /// are durable. `name` is for an image that has none. It blocks.
+    pub fn import(&self, archive: &File, name: Option<&str>) -> std::result::Result<Vec<String>, ImageError> {
+        name.map(str::parse::<Reference>).transpose()?;
+        self.import_file(archive, name).map_err(|cause| ImageError::Failed(cause.0))
+    }
+
+    pub(super) fn import_file(&self, archive: &File, name: Option<&str>) -> Result<Vec<String>> {
+        import(&self.disk, archive, name, self.progress())
+            .inspect_err(|_| drop(self.disk.sweep(self.containers.as_deref())))
+    }
+
+    /// Removes a tag, and its image with the last one, or by its id an image with all its tags. Then it frees the layers
+    /// that nothing needs. Returns the names that went, which are none if there is no such image.
+    pub async fn remove(&self, reference: &str) -> std::result::Result<Vec<String>, ImageError> {
+        let reference: Reference = reference.parse()?;
+        let outcome = self.take_out(Some(reference.key()), false).await;
+        outcome.map_err(|cause| ImageError::Failed(format!("cannot remove image {reference}: {cause}")))
+    }
+
+    async fn take_out(&self, key: Option<String>, spares_imported: bool) -> Result<Vec<String>> {
+        let (disk, containers) = (self.disk.clone(), self.containers.clone());
+        blocking(move || {
+            let names = key.map_or(Ok(Vec::new()), |key| disk.forget(&key, spares_imported))?;
+            disk.sweep(containers.as_deref()).map(|()| names)
+        })
+        .await
+    }
+
+    fn hand_out(&self, reference: &Reference, record: Record) -> Image {
+        let image = self.disk.image(reference, record);
+        self.uses.lock().insert(image.id.clone(), Instant::now());
+        image
     }
 
     async fn record(&self, key: String) -> Result<Option<Record>> {
@@ -81,6 +144,10 @@ impl ImageStore {
             return outcome.clone();
         }
         let outcome = self.try_endpoints(reference, keyring).await;
+        if outcome.as_ref().is_err_and(Failure::is_for_space) {
+            // Other failures leave their whole layers for the next try.
+            let _ = self.take_out(None, true).await;
+        }
         self.pulls.close(&key);
         shared.insert(outcome).clone()
     }
@@ -100,6 +167,8 @@ impl ImageStore {
                     }
                     return Ok(record);
                 }
+                // No other endpoint can help with that.
+                Err(Fault { failure, .. }) if failure.is_for_space() => return Err(failure),
                 Err(Fault { failure, .. }) if endpoint.mirror_of.is_some() => {
                     causes.push(format!("the mirror {}: {failure}", endpoint.host));
                 }
@@ -138,6 +207,15 @@ impl ImageStore {
     async fn fetch_image(&self, registry: &Registry<'_>, manifest: Vec<u8>, digest: Digest) -> Attempt<Record> {
         let (config, layers) = resolve(registry, manifest).await?;
         let Config { config, rootfs, .. } = Config::parse(&registry.config(&config).await?, layers.len())?;
+        let (disk, ids) = (self.disk.clone(), rootfs.diff_ids.clone());
+        let sizes: Vec<_> = layers.iter().map(|layer| layer.size).collect();
+        let (hold, missing) = blocking(move || {
+            let hold = disk.prepare().and_then(|()| disk.hold(&ids))?;
+            let missing = ids.iter().zip(sizes).filter(|(id, _)| !disk.has_layer(id));
+            Ok((hold, missing.fold(0, |sum: u64, (_, size)| sum.saturating_add(size))))
+        })
+        .await?;
+        self.progress().begin("downloading", missing);
         // One slow image must leave a slot to the others.
         let (first_fault, share) = (OnceLock::new(), Semaphore::new(PARALLEL_LAYERS - 1));
         let fetches = FuturesUnordered::new();
@@ -155,7 +233,7 @@ impl ImageStore {
         let size = layers.iter().fold(0, |sum: u64, layer| sum.saturating_add(layer.size));
         let disk = self.disk.clone();
         let layers = blocking(move || disk.visible_layers(&rootfs.diff_ids)).await?;
-        Ok(Record { digest, size, layers, config: config.unwrap_or_default() })
+        Ok(Record { digest, size, layers, config: config.unwrap_or_default(), imported: false, hold })
     }
 
     /// After a fault no further layer is begun, but those under way go on, so that their work is not lost.
@@ -180,7 +258,7 @@ impl Images for ImageStore {
     async fn find(&self, reference: &str) -> std::result::Result<Option<Image>, ImageError> {
         let reference: Reference = reference.parse()?;
         match self.record(reference.key()).await {
-            Ok(record) => Ok(record.map(|record| self.disk.image(&reference, record))),
+            Ok(record) => Ok(record.map(|record| self.hand_out(&reference, record))),
             Err(cause) => Err(ImageError::Failed(format!("cannot read image {reference}: {cause}"))),
         }
     }
@@ -188,10 +266,44 @@ impl Images for ImageStore {
     async fn pull(&self, reference: &str, keyring: &Keyring) -> std::result::Result<Image, ImageError> {
         let reference: Reference = reference.parse()?;
         match self.pull_once(&reference, keyring).await {
-            Ok(record) => Ok(self.disk.image(&reference, record)),
+            Ok(record) => Ok(self.hand_out(&reference, record)),
             Err(cause) => Err(ImageError::Failed(format!("cannot pull image {reference}: {cause}"))),
         }
     }
+
+    async fn arrival(&self, reference: &str) -> Image {
+        let mut changes = self.changes.subscribe();
+        // It may have come from an archive, and been damaged since.
+        self.stirred.notify_one();
+        loop {
+            if let Ok(Some(image)) = self.find(reference).await {
+                return image;
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    async fn list(&self) -> std::result::Result<Vec<StoredImage>, ImageError> {
+        let disk = self.disk.clone();
+        let mut images = blocking(move || disk.list()).await.map_err(in_store)?;
+        let mut uses = self.uses.lock();
+        uses.retain(|id, _| images.iter().any(|image| image.id == *id));
+        images.iter_mut().for_each(|image| image.idle = uses.get(&image.id).map(Instant::elapsed));
+        Ok(images)
+    }
+
+    async fn space(&self) -> std::result::Result<Space, ImageError> {
+        let disk = self.disk.clone();
+        blocking(move || disk.space()).await.map_err(in_store)
+    }
+
+    async fn collect(&self, id: Option<&str>) -> std::result::Result<(), ImageError> {
+        self.take_out(id.map(String::from), true).await.map(drop).map_err(in_store)
+    }
+}
+
+fn in_store(cause: Failure) -> ImageError {
+    ImageError::Failed(format!("image store {cause}"))
 }
 
 /// Follows indexes to this machine's image, and returns its config and layers.

@@ -1,10 +1,12 @@
 //! Tests of the image store, and the node that they share.
 
 mod credentials;
+mod importing;
 mod layers;
 mod mirrors;
 mod parsing;
 mod pulling;
+mod removing;
 mod resuming;
 mod settings;
 
