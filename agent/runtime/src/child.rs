@@ -5,7 +5,7 @@
 use std::{
     ffi::CString,
     fs::{self, File},
-    io::{Read, Write},
+    io::Read,
     os::fd::{AsRawFd, OwnedFd, RawFd},
     panic::{AssertUnwindSafe, catch_unwind},
 };
@@ -101,8 +101,11 @@ impl Complaints {
     }
 
     pub fn give_up(&self, error: &Error) -> ! {
-        if let (Ok(pipe), Ok(text)) = (self.0.try_clone(), serde_json::to_vec(error)) {
-            let _ = File::from(pipe).write_all(&text);
+        // With no call but `write`, since a filter may be in place already.
+        let text = serde_json::to_vec(error).unwrap_or_default();
+        let mut rest = text.as_slice();
+        while let Ok(written @ 1..) = unistd::write(&self.0, rest) {
+            rest = &rest[written..];
         }
         exit(127)
     }

@@ -61,6 +61,11 @@ pub fn plan(spec: &ContainerSpec, sandboxes: &Path) -> Result<Plan, Error> {
     if spec.security.unmasked && enclosure.shared.users().is_none() {
         return Err(Error::Config("procMount: Unmasked would open the machine to it; set hostUsers: false".to_owned()));
     }
+    if enclosure.shared.users().is_some() && mounts::root_propagation(&spec.mounts).is_some() {
+        return Err(Error::Config(
+            "with hostUsers: false no mount can reach the node; remove Bidirectional".to_owned(),
+        ));
+    }
     Plan::new(spec, Isolation::Oci(enclosure))
 }
 

@@ -24,8 +24,8 @@ pub fn choose(security: &Security) -> Result<Option<String>, Error> {
     let name = match &security.apparmor {
         Some(Profile::Unconfined) => return Ok(None),
         None | Some(Profile::Default) if security.privileged => return Ok(None),
-        None => return Ok((is_enabled() && ensure_default().is_ok()).then(|| DEFAULT.to_owned())),
-        Some(Profile::Default) => DEFAULT,
+        None if !is_enabled() || (probe(DEFAULT).is_err() && find_parser().is_none()) => return Ok(None),
+        None | Some(Profile::Default) => DEFAULT,
         Some(Profile::Local(name)) => name,
     };
     if !is_enabled() {

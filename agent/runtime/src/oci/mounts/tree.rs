@@ -55,7 +55,7 @@ impl Tree {
         self.set([libc::MOUNT_ATTR_IDMAP, 0, 0, namespace.as_raw_fd() as u64], true).map_err(|cause| {
             Error::System(format!(
                 "cannot map the owners of {what}: {cause}; hostUsers: false needs Linux 6.3, and file systems with \
-                 idmapped mounts, such as ext4, XFS, btrfs and tmpfs"
+                 idmapped mounts, such as ext4, XFS, btrfs and tmpfs, which rules out devices"
             ))
         })
     }

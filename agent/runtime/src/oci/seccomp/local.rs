@@ -12,6 +12,7 @@ use libc::{
     SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_KILL_THREAD, SECCOMP_RET_LOG, SECCOMP_RET_TRACE, SECCOMP_RET_TRAP,
 };
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Abi, Code, FIRST_ARGUMENT, Filter, Instruction, MISSING, answer, calls, jump, load};
 use crate::Error;
@@ -22,9 +23,10 @@ const MAX_FILE: u64 = 1 << 20;
 const ARGUMENTS: u32 = 6;
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct Profile {
+    #[serde(rename = "defaultaction")]
     default_action: String,
+    #[serde(rename = "defaulterrnoret")]
     default_errno_ret: Option<u32>,
     architectures: Option<Vec<String>>,
     flags: Option<Vec<String>>,
@@ -32,22 +34,20 @@ struct Profile {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct Entry {
-    #[serde(default)]
     names: Vec<String>,
     action: String,
+    #[serde(rename = "errnoret")]
     errno_ret: Option<u32>,
     args: Option<Vec<Condition>>,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct Condition {
     index: u32,
     #[serde(default)]
     value: u64,
-    #[serde(default)]
+    #[serde(default, rename = "valuetwo")]
     value_two: u64,
     op: String,
 }
@@ -68,7 +68,8 @@ pub fn read(name: &str, abis: [Abi; 2]) -> Result<Filter, Error> {
 }
 
 pub(super) fn compile(text: &[u8], [own, narrow]: [Abi; 2]) -> Result<Filter, String> {
-    let profile: Profile = serde_json::from_slice(text).map_err(|error| error.to_string())?;
+    let parsed = serde_json::from_slice(text).and_then(|value| serde_json::from_value(lower_keys(value)));
+    let profile: Profile = parsed.map_err(|error| error.to_string())?;
     let default = action(&profile.default_action, profile.default_errno_ret)?;
     let mut abis = vec![(own, rules(&profile, default, own)?)];
     if profile.architectures.iter().flatten().any(|name| name == narrow.name) {
@@ -82,6 +83,17 @@ pub(super) fn compile(text: &[u8], [own, narrow]: [Abi; 2]) -> Result<Filter, St
         filter.flags = flags.iter().try_fold(0, |all, name| flag(name).map(|one| all | one))?;
     }
     Ok(filter)
+}
+
+/// Go matches keys in any case, and a rule that was overlooked for its spelling would let a call through.
+fn lower_keys(value: Value) -> Value {
+    match value {
+        Value::Object(entries) => {
+            entries.into_iter().map(|(key, value)| (key.to_lowercase(), lower_keys(value))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(lower_keys).collect(),
+        other => other,
+    }
 }
 
 /// A name that is not known is skipped, as it may be another architecture's.

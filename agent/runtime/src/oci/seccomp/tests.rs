@@ -168,7 +168,7 @@ fn a_profile_is_read_as_runc_reads_it() {
     let entries = json!([
         {"names": ["read", "no_such_call", "getpid"], "action": "SCMP_ACT_ALLOW"},
         {"names": ["write"], "action": "SCMP_ACT_ALLOW", "args": (1..100).map(equal).collect::<Vec<_>>()},
-        {"names": ["close"], "action": "SCMP_ACT_ERRNO", "errnoRet": 28},
+        {"Names": ["close"], "Action": "SCMP_ACT_ERRNO", "errnoRet": 28},
     ]);
     let filter = profile("SCMP_ACT_ERRNO", entries).unwrap();
     for (case, number, argument, action) in [
@@ -195,6 +195,7 @@ fn a_profile_that_cannot_be_honoured_is_refused_by_name() {
         ("SCMP_ACT_ALLOW", with(json!([{"index": 0, "op": "=="}])), "not an operator"),
         ("SCMP_ACT_ALLOW", with(vec![json!({"index": 0, "op": "SCMP_CMP_EQ"}); 2000].into()), "more rules"),
         ("SCMP_ACT_ALLOW", json!([{"names": ["read"]}]), "missing field `action`"),
+        ("SCMP_ACT_ALLOW", json!([{"name": "read", "action": "SCMP_ACT_TRAP"}]), "missing field `names`"),
     ] {
         assert!(profile(default, entries).err().unwrap().contains(complaint), "{complaint}");
     }
