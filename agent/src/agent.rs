@@ -20,6 +20,7 @@ const STEADY: Duration = Duration::from_secs(10);
 
 pub async fn run(options: AgentOptions, pulses: Pulses) -> Result<(), Fatal> {
     let server = options
+        .join
         .server
         .clone()
         .ok_or_else(|| Fatal("name the cluster's server with --server https://HOST:6443".into()))?;

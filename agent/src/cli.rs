@@ -29,6 +29,13 @@ pub enum Command {
     Server(ServerOptions),
     /// Run a node of a cluster whose server is another machine
     Agent(AgentOptions),
+    /// Run as an agent if --server is given, and otherwise as the server
+    Run {
+        #[command(flatten)]
+        options: ServerOptions,
+        #[command(flatten)]
+        join: JoinOptions,
+    },
     /// Show the cluster on one screen, trouble first
     Status {
         #[command(flatten)]
@@ -73,7 +80,7 @@ pub enum Command {
     Doctor(crate::doctor::DoctorArgs),
     /// Stop this node's pods gracefully, as the machine's shutdown does
     #[command(hide = true)]
-    StopPods(crate::shutdown::StopPodsArgs),
+    StopPods(FolderOptions),
     /// Kill this node's pods, and remove their mounts, links and rules
     Cleanup(crate::cleanup::CleanupArgs),
     /// Print a shell's completion script
@@ -151,10 +158,23 @@ pub struct ClientOptions {
 }
 
 #[derive(Args)]
+pub struct FolderOptions {
+    /// Where state is kept [default: /var/lib/coracle; for other users than root, $XDG_STATE_HOME/coracle]
+    #[arg(long, global = true, value_name = "FOLDER")]
+    pub data_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub struct AgentOptions {
     #[command(flatten)]
     pub node: NodeOptions,
 
+    #[command(flatten)]
+    pub join: JoinOptions,
+}
+
+#[derive(Args)]
+pub struct JoinOptions {
     /// The server, such as https://192.0.2.1:6443
     #[arg(long, value_name = "URL")]
     pub server: Option<ServerUrl>,

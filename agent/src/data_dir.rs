@@ -14,6 +14,21 @@ use nix::unistd::geteuid;
 use crate::Fatal;
 
 const SYSTEM: &str = "/var/lib/coracle";
+/// The names in the folder. Each also stands for those that go on with `.` or `-`, such as `state.db-wal`.
+const OWN: [&str; 12] = [
+    "containers",
+    "image-store",
+    "images",
+    "join-token",
+    "kubeconfig",
+    "lock",
+    "manifests",
+    "node",
+    "pki",
+    "restore",
+    "run",
+    "state.db",
+];
 
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -47,17 +62,23 @@ impl DataDir {
         if path.join(other.mark()).exists() {
             let path = path.display();
             return Err(Fatal(format!(
-                "the data folder {path} belongs to `coracle {command}`; run that, or choose another with --data-dir"
+                "the data folder {path} belongs to `coracle {command}`; run that, choose another with --data-dir, \
+                 or erase it with `coracle cleanup --purge`"
             )));
         }
+        Self::hold(&path)
+    }
+
+    /// As [`DataDir::open`], whatever the folder's role.
+    pub fn hold(path: &Path) -> Result<Self, Fatal> {
         let unusable = |error: io::Error| {
             Fatal(format!(
                 "cannot write to the data folder {}: {error}; make it writable for this user, or choose another with --data-dir",
                 path.display()
             ))
         };
-        coracle_files::ensure_folder(&path).map_err(unusable)?;
-        nix::unistd::access(&path, nix::unistd::AccessFlags::W_OK).map_err(|errno| unusable(errno.into()))?;
+        coracle_files::ensure_folder(path).map_err(unusable)?;
+        nix::unistd::access(path, nix::unistd::AccessFlags::W_OK).map_err(|errno| unusable(errno.into()))?;
         let lock = OpenOptions::new()
             .write(true)
             .create(true)
@@ -79,15 +100,31 @@ impl DataDir {
         self.path.join(name)
     }
 
-    /// The folder for sockets and pinned namespaces. Only root has a place in `/run` that outlasts a login.
     pub fn run_dir(&self) -> PathBuf {
-        if !geteuid().is_root() {
-            self.join("run")
-        } else if self.path == Path::new(SYSTEM) {
-            "/run/coracle".into()
-        } else {
-            format!("/run/coracle-{:016x}", stable_hash(&[self.path.as_os_str().as_bytes()])).into()
-        }
+        run_dir(&self.path)
+    }
+
+    /// What coracle has put in the folder, which a user may have chosen to share with other files.
+    pub fn own_entries(&self) -> io::Result<Vec<PathBuf>> {
+        let is_own = |name: &str| {
+            OWN.iter()
+                .filter_map(|own| name.strip_prefix(own))
+                .any(|rest| rest.is_empty() || rest.starts_with(['.', '-']))
+        };
+        let entries = std::fs::read_dir(&self.path)?.collect::<io::Result<Vec<_>>>()?.into_iter();
+        Ok(entries.filter(|entry| entry.file_name().to_str().is_some_and(is_own)).map(|entry| entry.path()).collect())
+    }
+}
+
+/// The folder for sockets and pinned namespaces, given the data folder without links. Only root has a place in `/run`
+/// that outlasts a login.
+pub fn run_dir(data: &Path) -> PathBuf {
+    if !geteuid().is_root() {
+        data.join("run")
+    } else if data == Path::new(SYSTEM) {
+        "/run/coracle".into()
+    } else {
+        format!("/run/coracle-{:016x}", stable_hash(&[data.as_os_str().as_bytes()])).into()
     }
 }
 

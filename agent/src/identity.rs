@@ -45,7 +45,7 @@ impl Enrolment {
             Some(begun) => Key::from_pem(&begun.key).or_else(|_| Key::generate())?,
             None => Key::generate()?,
         };
-        let (name, token) = (node::name(&options.node)?, read_token(options.token_file.as_deref())?);
+        let (name, token) = (node::name(&options.node)?, read_token(options.join.token_file.as_deref())?);
         let mut this =
             Self { version: VERSION, name, authority: token.authority.clone(), key: key.to_pem(), certificate: None };
         credentials::write(&path, &serde_json::to_string(&this)?)?;
@@ -54,6 +54,10 @@ impl Enrolment {
         credentials::write(&path, &serde_json::to_string(&this)?)?;
         tracing::info!("joined the cluster at {server}");
         Ok(this)
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.certificate.is_some()
     }
 
     /// The way to the server, which must have this cluster's CA.
@@ -65,7 +69,7 @@ impl Enrolment {
         })
     }
 
-    fn load(path: &Path) -> Result<Option<Self>, Fatal> {
+    pub fn load(path: &Path) -> Result<Option<Self>, Fatal> {
         let unusable = |why: &dyn std::fmt::Display| Fatal(format!("cannot use {}: {why}; {REJOIN}", path.display()));
         let text = match fs::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -93,7 +97,7 @@ impl Enrolment {
 
 const REJOIN: &str = "to join anew, delete that file and the Node";
 
-fn read_token(path: Option<&Path>) -> Result<Token, Fatal> {
+pub fn read_token(path: Option<&Path>) -> Result<Token, Fatal> {
     const SOURCE: &str = "the server's DATA/join-token, or what `coracle token create` prints";
     let path =
         path.ok_or_else(|| Fatal(format!("this device has not joined yet; give --token-file a copy of {SOURCE}")))?;

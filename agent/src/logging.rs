@@ -3,8 +3,10 @@
 use std::{
     fmt::{self, Write as _},
     io::Write as _,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use nix::sys::socket::{MsgFlags, send};
 use tracing::{Event, Level, Metadata, Subscriber, field::Field, level_filters::LevelFilter, span};
 
 use crate::cli::LogLevel;
@@ -45,6 +47,17 @@ pub fn write_line(line: &str) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
+/// A journal that is stalled, as on a slow disk, loses lines instead of holding up the cluster.
+fn send_to_journal(line: &str) {
+    static LOST: AtomicU64 = AtomicU64::new(0);
+    let lost = LOST.swap(0, Relaxed);
+    let text =
+        if lost == 0 { line.into() } else { format!("\n<4>{lost} lines are lost, as the journal took none\n{line}") };
+    if send(libc::STDERR_FILENO, text.as_bytes(), MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL) != Ok(text.len()) {
+        LOST.fetch_add(lost + 1, Relaxed);
+    }
+}
+
 impl Subscriber for Log {
     /// Libraries stay silent: their messages may hold credentials, and their errors reach us as values.
     fn enabled(&self, metadata: &Metadata) -> bool {
@@ -62,15 +75,15 @@ impl Subscriber for Log {
                 if field.name() == "message" { write!(text, "{value:?}") } else { write!(text, " {field}={value:?}") };
         });
         let (level, text) = (*event.metadata().level(), printable(&text));
-        write_line(&if self.journal {
+        if self.journal {
             let priority = [(Level::ERROR, 3), (Level::WARN, 4), (Level::INFO, 6)]
                 .iter()
                 .find(|it| it.0 == level)
                 .map_or(7, |it| it.1);
-            format!("<{priority}>{text}")
+            send_to_journal(&format!("<{priority}>{text}\n"));
         } else {
-            format!("{:.3} {:<5} {text}", jiff::Timestamp::now(), level.as_str())
-        });
+            write_line(&format!("{:.3} {:<5} {text}", jiff::Timestamp::now(), level.as_str()));
+        }
     }
 
     // No span is enabled, so none of these is called.

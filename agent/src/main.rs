@@ -39,6 +39,7 @@ impl<E: std::error::Error> From<E> for Fatal {
 
 fn main() -> ExitCode {
     coracle_runtime::run_helper_if_asked();
+    process::use_built_in_name_services();
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(Fatal(message)) => {
@@ -52,7 +53,12 @@ fn run() -> Result<(), Fatal> {
     let cli = config::parse()?;
     logging::start(cli.log_level);
     match cli.command {
-        Command::Server(options) => process::run_until_stopped(|pulses| server::run(options, pulses)),
+        Command::Run { options, join } if join.server.is_some() => {
+            process::run_until_stopped(|pulses| agent::run(cli::AgentOptions { node: options.node, join }, pulses))
+        }
+        Command::Server(options) | Command::Run { options, .. } => {
+            process::run_until_stopped(|pulses| server::run(options, pulses))
+        }
         Command::Agent(options) => process::run_until_stopped(|pulses| agent::run(options, pulses)),
         Command::Status { client, format } => {
             process::run_briefly(explain::status(Session::open(&client)?, format.output))

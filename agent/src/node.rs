@@ -36,6 +36,14 @@ pub fn check_machine() -> Result<(), Fatal> {
     Ok(())
 }
 
+pub fn runtimes(data: &DataDir) -> Result<Runtimes, Fatal> {
+    Ok(Runtimes::open(Folders { data: data.join("containers"), run: data.run_dir() })?)
+}
+
+pub fn machine(data: &DataDir) -> LinuxMachine {
+    LinuxMachine::new(data.join("node"))
+}
+
 /// The node, and what serves this machine's own commands beside it.
 pub struct Local {
     pub node: Node,
@@ -58,8 +66,10 @@ impl Local {
         registries: Registries,
         Wires { client, recorder, pulses }: Wires,
     ) -> Result<Self, Fatal> {
-        let Runtimes { oci, host } = Runtimes::open(Folders { data: data.join("containers"), run: data.run_dir() })?;
-        let images = Arc::new(ImageStore::open(data.join("image-store"))?.with_registries(registries));
+        let Runtimes { oci, host } = runtimes(&data)?;
+        let images = Arc::new(
+            ImageStore::open(data.join("image-store"))?.with_registries(registries).with_containers(data.run_dir()),
+        );
         let node = Node::new(Options {
             name,
             labels,
@@ -73,7 +83,7 @@ impl Local {
             host,
             images: images.clone(),
             network: Arc::new(Bridge::new()),
-            machine: Arc::new(LinuxMachine::new(data.join("node"))),
+            machine: Arc::new(machine(&data)),
         });
         Ok(Self { node, data, images })
     }

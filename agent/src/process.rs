@@ -52,6 +52,18 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(provider)
 }
 
+/// A static glibc would load the name services of `nsswitch.conf` from the machine, which were built for another glibc.
+pub fn use_built_in_name_services() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+        }
+        // SAFETY: both are C strings, and no other thread exists yet.
+        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    }
+}
+
 /// glibc gives each thread an arena, and raises its thresholds after large frees. Both keep memory that we do not use.
 fn tune_allocator() {
     #[cfg(target_env = "gnu")]

@@ -32,9 +32,9 @@ pub async fn run(options: ServerOptions, pulses: Pulses) -> Result<(), Fatal> {
     node::check_machine()?;
     let registries = config::registries(options.node.registries.as_deref())?;
     let data = Arc::new(DataDir::open(options.node.data_dir.clone(), Role::Server)?);
-    let manifests = manifests_folder(options.manifests.as_deref(), &data)?;
     let listener = listen(options.listen).await?;
     let name = ensure_name(&options.node, &data)?;
+    let manifests = manifests_folder(options.manifests.as_deref(), &data)?;
     let (clock, random) = (Clock::system(), Random::system());
 
     let authority = Arc::new(credentials::ensure_authority(&data)?);

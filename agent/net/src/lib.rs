@@ -8,7 +8,9 @@ mod links;
 mod nat;
 mod netlink;
 mod nftables;
+mod removal;
 mod subnet;
 
 pub use bridge::Bridge;
 pub use interface::*;
+pub use removal::remove_if_unused;

@@ -72,7 +72,10 @@ pub struct Node {
     options: Arc<Options>,
     reports: Reports,
     is_retired: watch::Sender<bool>,
+    relinked: Arc<Watched<()>>,
     halt_by: Arc<Watched<Option<Instant>>>,
+    /// Whether every stored pod has its worker.
+    has_recovered: watch::Sender<bool>,
 }
 
 /// What the tasks of one run share.
@@ -81,7 +84,7 @@ pub(crate) struct Context {
     pub facts: Facts,
     pub place: Watched<Place>,
     /// Changes when the server answers again after it had not.
-    pub relinked: Watched<()>,
+    pub relinked: Arc<Watched<()>>,
     pub shelf: Shelf,
     /// Set once the machine is going down: when the last grace period ends.
     pub halt_by: Arc<Watched<Option<Instant>>>,
@@ -102,15 +105,22 @@ pub(crate) struct Place {
 impl Node {
     pub fn new(mut options: Options) -> Self {
         options.recorder = options.recorder.signed("kubelet", Some(&options.name));
-        let (reports, halt_by) = Default::default();
-        Self { options: Arc::new(options), reports, is_retired: watch::Sender::new(false), halt_by }
+        let (reports, relinked, halt_by, has_recovered) = Default::default();
+        Self {
+            options: Arc::new(options),
+            reports,
+            is_retired: watch::Sender::new(false),
+            relinked,
+            halt_by,
+            has_recovered,
+        }
     }
 
     /// Runs until it is dropped, which leaves the containers running, as a crash would.
     pub async fn run(&self) -> Result<(), Error> {
         let options = &self.options;
         let place = Watched::new(Place { address: options.machine.address(), pod_subnet: None, api_address: None });
-        let (facts, relinked, shelf) = (options.machine.facts().await?, Watched::default(), Shelf::default());
+        let (facts, relinked, shelf) = (options.machine.facts().await?, self.relinked.clone(), Shelf::default());
         let ((pressure, evictions), halt_by) = (Default::default(), self.halt_by.clone());
         let context =
             Arc::new(Context { options: options.clone(), facts, place, relinked, shelf, halt_by, pressure, evictions });
@@ -120,18 +130,23 @@ impl Node {
         ]);
         let own_node = watch::Sender::new(None);
         let supervisor = Supervisor::recover(context.clone(), self.reports.clone()).await?;
+        self.has_recovered.send_replace(true);
         let with_server = async {
             let mut is_retired = self.is_retired.subscribe();
-            tokio::select! {
-                biased;
-                _ = is_retired.wait_for(|is_retired| *is_retired) => {}
-                never = registration::run(&context, &own_node) => match never {},
-                never = context.follow(&cache) => match never {},
-                never = lease::run(&context, &own_node) => match never {},
+            loop {
+                tokio::select! {
+                    biased;
+                    _ = is_retired.wait_for(|is_retired| *is_retired) => {}
+                    never = registration::run(&context, &own_node) => match never {},
+                    never = context.follow(&cache) => match never {},
+                    never = lease::run(&context, &own_node) => match never {},
+                }
+                cache.clear();
+                own_node.send_replace(None);
+                let _ = is_retired.wait_for(|is_retired| !*is_retired).await;
             }
-            cache.clear();
         };
-        let ((), never, ..) = tokio::join!(
+        let (_, never, ..): (Infallible, _, _, _) = tokio::join!(
             biased;
             with_server,
             supervisor.run(&cache, &own_node),
@@ -145,6 +160,7 @@ impl Node {
     /// again until the node does.
     pub async fn shut_down(&self) {
         self.halt_by.send_modify(|deadline| *deadline = deadline.or(Some(Instant::now() + SHUTDOWN_GRACE)));
+        let _ = self.has_recovered.subscribe().wait_for(|has_recovered| *has_recovered).await;
         let until = async |holds: fn(&Report) -> bool| {
             let reports: Vec<_> = self.reports.lock().values().cloned().collect();
             for mut report in reports {
@@ -152,13 +168,28 @@ impl Node {
             }
         };
         let _ = timeout(SHUTDOWN_GRACE + KILLING, until(|report| report.is_halted)).await;
-        let _ = timeout(LAST_REPORT, until(|report| !report.pod.is_ready())).await;
+        // The first process of a shared PID namespace heeds no SIGTERM, and the init system would wait long for it.
+        for id in self.options.oci.sandboxes().await.unwrap_or_default() {
+            let _ = self.options.network.detach(&id).await;
+            let _ = self.options.oci.remove_sandbox(&id).await;
+        }
+        let _ = timeout(LAST_REPORT, until(|report| !report.is_listed || !report.pod.is_ready())).await;
     }
 
     /// For a node that the server has revoked: it stops talking to the server, and removes its pods as if they had
     /// been deleted, since the cluster runs them elsewhere now.
     pub fn retire(&self) {
         self.is_retired.send_replace(true);
+    }
+
+    /// Undoes [`Node::retire`], for a node that the server knows again.
+    pub fn reinstate(&self) {
+        self.is_retired.send_replace(false);
+    }
+
+    /// The connection to the server is new: whatever waits to try again does so now.
+    pub fn relink(&self) {
+        self.relinked.send_modify(|()| {});
     }
 
     /// Serves the API server the logs, commands and ports of the node's pods.

@@ -146,6 +146,10 @@ impl Server {
         Self { process, client: Client::try_from(config.clone()).unwrap(), config }
     }
 
+    pub fn pid(&self) -> nix::unistd::Pid {
+        nix::unistd::Pid::from_raw(self.process.0.id() as i32)
+    }
+
     /// SIGKILL, to coracle alone.
     pub fn kill(&mut self) {
         self.process.0.kill().unwrap();

@@ -38,7 +38,7 @@ struct Table {
 }
 
 /// What a kernel answers that lacks netfilter's netlink, nftables, or one of the chain types and expressions.
-fn is_unsupported(cause: Errno) -> bool {
+pub fn is_unsupported(cause: Errno) -> bool {
     matches!(cause, Errno::EPROTONOSUPPORT | Errno::EAFNOSUPPORT | Errno::EOPNOTSUPP | Errno::ENOENT | Errno::EINVAL)
 }
 

@@ -110,6 +110,11 @@ impl Batch {
         self.push(libc::NFT_MSG_NEWCHAIN, libc::NLM_F_CREATE, &message);
     }
 
+    pub fn delete_table(mut self) -> Self {
+        self.push(libc::NFT_MSG_DELTABLE, 0, &in_table());
+        self
+    }
+
     pub fn commit(mut self, socket: &Socket) -> nix::Result<()> {
         self.0.extend(boundary(libc::NFNL_MSG_BATCH_END));
         socket.change_all(&self.0)

@@ -7,25 +7,37 @@ use std::{
     net::IpAddr,
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
+    sync::{Arc, atomic::AtomicU64},
 };
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use coracle_files::{DRAFT_SUFFIX, ensure_folder};
-use coracle_runtime::Usage;
+use coracle_runtime::{Room, Usage};
 use http::{Request, Response};
 use nix::fcntl::OFlag;
+use tokio::sync::Semaphore;
 
-use super::{EmptyDir, Facts, HostFile, HostPathType, Machine, Projection, calls, facts, projected, usage, volumes};
+use super::{EmptyDir, Facts, HostFile, HostPathType, Levels, Machine, Projection, calls, facts, levels, projected, usage, volumes};
+
+/// Each holds a blocking thread for as long as the disk takes to sync, and probes and logs need those threads too.
+const MOST_SAVES: usize = 12;
 
 pub struct LinuxMachine {
     data: PathBuf,
+    saves: Arc<Semaphore>,
+    reserved_for_root: AtomicU64,
 }
 
 impl LinuxMachine {
+    pub fn mount_points() -> io::Result<Vec<PathBuf>> {
+        Ok(super::mount_table::read()?.into_iter().map(|entry| entry.point).collect())
+    }
+
     /// `data` is a folder for the node alone. It is made when it is first needed.
     pub fn new(data: PathBuf) -> Self {
-        Self { data: std::path::absolute(&data).unwrap_or(data) }
+        let data = std::path::absolute(&data).unwrap_or(data);
+        Self { data, saves: Arc::new(Semaphore::new(MOST_SAVES)), reserved_for_root: AtomicU64::new(0) }
     }
 
     fn records_folder(&self) -> PathBuf {
@@ -40,11 +52,23 @@ impl LinuxMachine {
 #[async_trait]
 impl Machine for LinuxMachine {
     async fn facts(&self) -> io::Result<Facts> {
-        at(self.data.clone(), |data| ensure_folder(data).and_then(|()| facts::read(data))).await
+        at(self.data.clone(), |data| {
+ensure_folder(data)?;
+coracle_runtime::keep_no_access_times(data);
+facts::read(data)
+}).await
     }
 
     async fn usage(&self) -> io::Result<Usage> {
         tokio::task::spawn_blocking(facts::usage).await?
+    }
+
+    fn levels(&self) -> Levels {
+        levels::read(&self.data, &self.reserved_for_root)
+    }
+
+    async fn room_taken(&self, folder: &Path) -> io::Result<Room> {
+        at(folder.to_owned(), |folder| unless_missing(usage::room(folder))).await
     }
 
     fn address(&self) -> IpAddr {
@@ -75,7 +99,9 @@ impl Machine for LinuxMachine {
 
     async fn save_record(&self, name: &str, bytes: Vec<u8>) -> io::Result<()> {
         let folder = self.records_folder();
+        let turn = self.saves.clone().acquire_owned().await.map_err(io::Error::other)?;
         at(folder.join(name), move |path| {
+            let _turn = turn;
             ensure_folder(&folder)?;
             coracle_files::replace(path, &bytes)
         })
@@ -119,7 +145,7 @@ impl Machine for LinuxMachine {
     }
 
     async fn volume_bytes(&self, uid: &str, name: &str) -> io::Result<u64> {
-        at(self.volume_path(uid, name), |path| unless_missing(usage::bytes(path))).await
+        Ok(self.room_taken(&self.volume_path(uid, name)).await?.bytes)
     }
 
     async fn ensure_empty_dir(&self, uid: &str, name: &str, how: EmptyDir) -> io::Result<PathBuf> {

@@ -61,6 +61,18 @@ pub fn join_monitors() {
     }
 }
 
+/// Deletes coracle's own cgroups. The kernel refuses those that another coracle still uses.
+pub fn remove_unused_cgroups() {
+    for parent in hierarchies().into_iter().map(|hierarchy| hierarchy.join(PARENT)) {
+        // A monitor outlives its container by a moment.
+        let is_busy =
+            |_: &u32| fs::remove_dir(parent.join("monitors")).is_err_and(|it| it.kind() == ErrorKind::ResourceBusy);
+        (0..10).take_while(is_busy).for_each(|_| thread::sleep(Duration::from_millis(20)));
+        let _ = fs::remove_dir(parent.join(BEST_EFFORT));
+        let _ = fs::remove_dir(parent);
+    }
+}
+
 impl Cgroup {
     pub fn named(name: String) -> Self {
         Self { name, unified: is_unified() }
