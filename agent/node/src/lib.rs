@@ -22,5 +22,7 @@ mod supervisor;
 #[cfg(test)]
 mod tests;
 
-pub use machine::{EmptyDir, Facts, HostFile, HostPathType, LinuxMachine, Machine, ProjectedFile, Projection};
+pub use machine::{
+    EmptyDir, Facts, HostFile, HostPathType, Level, Levels, LinuxMachine, Machine, ProjectedFile, Projection,
+};
 pub use node::{Error, Node, Options};

@@ -85,6 +85,8 @@ pub(crate) struct Context {
     pub place: Watched<Place>,
     /// Changes when the server answers again after it had not.
     pub relinked: Arc<Watched<()>>,
+    /// Changes whenever the heartbeat wakes, for what shares its timer.
+    pub heartbeats: Watched<()>,
     pub shelf: Shelf,
     /// Set once the machine is going down: when the last grace period ends.
     pub halt_by: Arc<Watched<Option<Instant>>>,
@@ -121,9 +123,18 @@ impl Node {
         let options = &self.options;
         let place = Watched::new(Place { address: options.machine.address(), pod_subnet: None, api_address: None });
         let (facts, relinked, shelf) = (options.machine.facts().await?, self.relinked.clone(), Shelf::default());
-        let ((pressure, evictions), halt_by) = (Default::default(), self.halt_by.clone());
-        let context =
-            Arc::new(Context { options: options.clone(), facts, place, relinked, shelf, halt_by, pressure, evictions });
+        let ((heartbeats, pressure, evictions), halt_by) = (Default::default(), self.halt_by.clone());
+        let context = Arc::new(Context {
+            options: options.clone(),
+            facts,
+            place,
+            relinked,
+            heartbeats,
+            shelf,
+            halt_by,
+            pressure,
+            evictions,
+        });
         let cache = Cache::new(vec![
             Source::matching::<Pod>(Query::with_fields(format!("spec.nodeName={}", options.name))),
             Source::matching::<core::Node>(Query::with_fields(format!("metadata.name={}", options.name))),

@@ -255,6 +255,7 @@ impl Supervisor {
             &others.iter().map(|report| pod::spec(&report.pod)).collect::<Vec<_>>(),
         )
         .or_else(|| admission::apparmor_refusal(pod::spec(pod), self.context.facts.has_apparmor))
+        .or_else(|| admission::pressure_refusal(pod, *self.context.pressure.borrow()))
     }
 
     fn spawn(&mut self, record: PodRecord, origin: Origin) {

@@ -71,7 +71,6 @@ const CONTAINER: &[Gap] = &[
     gap("terminationMessagePath", |path, spec| path != "/dev/termination-log" && is_host_class(spec),
         Ignored, "a program of the host class has no termination file"),
     gap("resources.limits.hugepages-*", always, Blocks, "coracle provides no huge pages"),
-    gap("resources.limits.ephemeral-storage", always, Ignored, "coracle does not limit a container's use of the disk"),
 ];
 
 const VOLUME_KEYS: [&str; 7] = ["name", "emptyDir", "hostPath", "configMap", "secret", "downwardAPI", "projected"];
