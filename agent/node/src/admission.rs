@@ -2,11 +2,35 @@
 
 use coracle_model::{
     placement,
+    pod::PodExt,
     resources::{PODS, Resources},
 };
-use k8s_openapi::api::core::v1::{Node, PodSpec};
+use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Taint};
 
-use crate::{pod::forbidden_sysctl, record::Verdict};
+use crate::{
+    pod::{forbidden_sysctl, spec},
+    pressure::Pressure,
+    record::Verdict,
+};
+
+/// Whether the pod's priority is that of a system class, so that no pressure turns it away or evicts it.
+pub fn is_critical(pod: &Pod) -> bool {
+    pod.priority() >= 2_000_000_000
+}
+
+/// A shortage of memory alone refuses only BestEffort pods that do not tolerate its taint. Any other refuses all.
+pub fn pressure_refusal(pod: &Pod, pressure: Pressure) -> Option<Verdict> {
+    let holding: Vec<_> = pressure.conditions().into_iter().filter_map(|(name, holds)| holds.then_some(name)).collect();
+    if holding.is_empty() || is_critical(pod) {
+        return None;
+    }
+    let taint =
+        Taint { key: "node.kubernetes.io/memory-pressure".into(), effect: "NoSchedule".into(), ..Taint::default() };
+    let is_tolerant = spec(pod).tolerations.iter().flatten().any(|it| placement::tolerates(it, &taint));
+    let is_best_effort = pod.status.as_ref().and_then(|status| status.qos_class.as_deref()) == Some("BestEffort");
+    let why = format!("Pod was rejected: The node had condition: [{}]. ", holding.join(" "));
+    (pressure.disk || pressure.processes || (is_best_effort && !is_tolerant)).then(|| Verdict::failed("Evicted", why))
+}
 
 /// Why the pod cannot run beside `others`, if it cannot.
 pub fn refusal(spec: &PodSpec, node: &Node, others: &[&PodSpec]) -> Option<Verdict> {
@@ -55,7 +79,8 @@ pub fn apparmor_refusal(spec: &PodSpec, has_apparmor: bool) -> Option<Verdict> {
 
 /// The reason of the Event for a refusal. Those for extended resources share one.
 pub fn event_reason(reason: &str) -> &'static str {
-    const KNOWN: [&str; 10] = [
+    const KNOWN: [&str; 11] = [
+        "Evicted",
         "AppArmor",
         "OutOfcpu",
         "OutOfmemory",

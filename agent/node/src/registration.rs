@@ -15,27 +15,36 @@ use tokio::{
     time::{sleep, sleep_until},
 };
 
-use crate::node::Context;
+use crate::{node::Context, pressure::Resource};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(300);
 const MAX_PODS: &str = "110";
-const UNWATCHED: &str = "coracle does not evict pods under pressure, and does not watch for it";
 
-/// Type, status, reason and message.
-const CONDITIONS: [[&str; 4]; 4] = [
-    ["MemoryPressure", "False", "KubeletHasSufficientMemory", UNWATCHED],
-    ["DiskPressure", "False", "KubeletHasNoDiskPressure", UNWATCHED],
-    ["PIDPressure", "False", "KubeletHasSufficientPID", UNWATCHED],
-    ["Ready", "True", "KubeletReady", "coracle is running pods"],
+/// For each of `Pressure::conditions`, when it does not hold and when it does: the reason, the message and the Event.
+const WORDS: [[[&str; 3]; 2]; 3] = [
+    [
+        ["KubeletHasSufficientMemory", "kubelet has sufficient memory available", "NodeHasSufficientMemory"],
+        ["KubeletHasInsufficientMemory", "kubelet has insufficient memory available", "NodeHasInsufficientMemory"],
+    ],
+    [
+        ["KubeletHasNoDiskPressure", "kubelet has no disk pressure", "NodeHasNoDiskPressure"],
+        ["KubeletHasDiskPressure", "kubelet has disk pressure", "NodeHasDiskPressure"],
+    ],
+    [
+        ["KubeletHasSufficientPID", "kubelet has sufficient PID available", "NodeHasSufficientPID"],
+        ["KubeletHasInsufficientPID", "kubelet has insufficient PID available", "NodeHasInsufficientPID"],
+    ],
 ];
 
 /// `own_node` holds the newest state of the Node that anyone here has seen.
 pub async fn run(context: &Context, own_node: &watch::Sender<Option<Arc<Node>>>) -> Infallible {
     let (mut nodes, mut places) = (own_node.subscribe(), context.place.subscribe());
+    let mut pressures = context.pressure.subscribe();
     let (mut due, mut failures) = (Instant::now() + REPORT_INTERVAL, 0u32);
     loop {
         let known = nodes.borrow_and_update().clone();
         places.mark_unchanged();
+        pressures.mark_unchanged();
         let before = known.as_ref().map(|node| node.revision());
         match Box::pin(ensure(context, known, Instant::now() >= due)).await {
             Ok(node) => {
@@ -67,6 +76,7 @@ pub async fn run(context: &Context, own_node: &watch::Sender<Option<Arc<Node>>>)
             biased;
             _ = nodes.changed() => {}
             _ = places.changed() => {}
+            () = pressures.changed() => {}
             () = sleep_until(due) => {}
         }
     }
@@ -116,24 +126,48 @@ async fn ensure(context: &Context, known: Option<Arc<Node>>, is_due: bool) -> Re
     if is_due || !contains(&present, &wanted) {
         let patch = Write::strategic(&kinds::NODE, key, &json!({"status": stamped(context, wanted, &present)}));
         node = Arc::new(client.write(&patch.through(Subresource::Status)).await?.parse()?);
+        announce(context, &node, &present);
     }
     Ok(node)
+}
+
+/// Records an Event for each pressure that has begun or ended since the status was `before`.
+fn announce(context: &Context, node: &Node, before: &Value) {
+    let after = json!(node.status);
+    let has = |status, reason| contains(status, &json!({"conditions": [{"reason": reason}]}));
+    for [[calm, _, ended], [short, _, began]] in WORDS {
+        let event = match has(before, short) {
+            false if has(&after, short) => began,
+            true if has(&after, calm) => ended,
+            _ => continue,
+        };
+        context.options.recorder.normal(node, event, format!("Node {} status is now: {event}", node.name()));
+    }
 }
 
 /// The node's part of its status, without times.
 fn status(context: &Context) -> Value {
     let (facts, options) = (&context.facts, &context.options);
     let bytes = |count: u64| Quantity::binary(count.try_into().unwrap_or(i64::MAX)).to_string();
-    let room = json!({
-        "cpu": facts.cpus.to_string(), "memory": bytes(facts.memory_bytes),
-        "ephemeral-storage": bytes(facts.disk_bytes), "pods": MAX_PODS,
-    });
+    let room = |memory, disk| {
+        json!({
+            "cpu": facts.cpus.to_string(), "memory": bytes(memory), "ephemeral-storage": bytes(disk), "pods": MAX_PODS,
+        })
+    };
+    let (memory, disk) = (facts.memory_bytes, facts.disk_bytes);
+    let allocatable = room(memory - Resource::Memory.threshold(memory), disk - Resource::Disk.threshold(disk));
     let address = context.place.borrow().address.to_string();
     let condition = |[kind, status, reason, message]: [&str; 4]| json!({"type": kind, "status": status, "reason": reason, "message": message});
+    let pressures = context.pressure.borrow().conditions().into_iter().zip(WORDS).map(|((kind, holds), words)| {
+        let [reason, message, _] = words[usize::from(holds)];
+        [kind, if holds { "True" } else { "False" }, reason, message]
+    });
+    let ready = ["Ready", "True", "KubeletReady", "coracle is running pods"];
+    let conditions: Vec<_> = pressures.chain([ready]).map(condition).collect();
     json!({
-        "capacity": room, "allocatable": room,
+        "capacity": room(memory, disk), "allocatable": allocatable,
         "addresses": [{"type": "InternalIP", "address": address}, {"type": "Hostname", "address": options.name}],
-        "conditions": CONDITIONS.map(condition),
+        "conditions": conditions,
         "nodeInfo": {
             "machineID": facts.machine_id, "bootID": facts.boot_id, "kernelVersion": facts.kernel,
             "osImage": facts.os_image, "operatingSystem": "linux", "architecture": facts.architecture,

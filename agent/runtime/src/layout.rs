@@ -1,11 +1,13 @@
 //! Where a container's files are.
 //!
 //! ```text
+//! DATA/reserve                room that is given up to start containers on a full disk
 //! DATA/KIND/ID/record.json    that it started, and how it ended
 //! DATA/KIND/ID/log.N          its output
 //! DATA/KIND/ID/scratch/       the writable layer, until it ends
 //! RUN/KIND/ID/monitor.sock    answers for as long as its monitor lives
 //! RUN/KIND/ID/record.json     how it ended, if DATA had no room for that
+//! RUN/KIND/ID/ending          there while its exit is being synced
 //! RUN/KIND/ID/bundle/         what it takes to run it, environment included, until it ends
 //! ```
 
@@ -37,6 +39,10 @@ impl Layout {
 
     pub fn bundle(&self) -> PathBuf {
         self.run.join("bundle")
+    }
+
+    pub fn ending(&self) -> PathBuf {
+        self.run.join("ending")
     }
 
     /// The name starts with a hash of the folder, so that two coracles never touch each other's cgroups.

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Container, Error, Exit, ExitCause,
     context::Context,
-    layout::{Layout, if_present, make_private_folder, write_json},
+    layout::{Layout, create_private_file, if_present, make_private_folder, write_json},
 };
 
 const VERSION: u32 = 1;
@@ -66,10 +66,22 @@ pub fn write_start(layout: &Layout, container: &Container) -> Result<(), Error> 
 
 /// If the disk refuses, the exit is kept in the run folder, and `read` moves it to the disk when it can.
 pub fn write_exit(layout: &Layout, container: &Container) -> Result<(), Error> {
+    let _ = create_private_file(&layout.ending());
     replace(&layout.data, container).or_else(|_| {
         make_private_folder(&layout.run)?;
         replace(&layout.run, container)
-    })
+    })?;
+    let _ = fs::remove_file(layout.ending());
+    Ok(())
+}
+
+/// Whether the container has ended, or None if it has no record. Unlike [`read`] it waits for no sync, and so tells
+/// nothing of an exit that a power cut could still undo.
+pub fn has_ended(layout: &Layout) -> Result<Option<bool>, Error> {
+    if layout.ending().exists() || layout.run.join(FILE).exists() {
+        return Ok(Some(true));
+    }
+    Ok(read_in(&layout.data, &layout.id)?.map(|container| container.exit.is_some()))
 }
 
 pub fn erase(layout: &Layout) -> Result<(), Error> {
@@ -87,8 +99,8 @@ pub fn read(layout: &Layout) -> Result<Option<Container>, Error> {
         let _ = replace(&layout.data, &ended);
         return Ok(Some(ended));
     }
-    // The monitor deletes the bundle after its syncs. Until then, its rename may be visible and yet not durable.
-    if stored.as_ref().is_some_and(|container| container.exit.is_some()) && layout.bundle().exists() {
+    // Until the monitor's syncs are over, its rename may be visible and yet not durable.
+    if stored.as_ref().is_some_and(|container| container.exit.is_some()) && layout.ending().exists() {
         let _ = sync_parent(&layout.data.join(FILE)).and_then(|()| sync_parent(&layout.data));
     }
     Ok(stored)

@@ -5,7 +5,8 @@
 
 use std::{
     collections::BTreeSet,
-    io,
+    fs, io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -23,11 +24,11 @@ use tokio::{
 };
 
 use crate::{
-    Container, ContainerSpec, Error, Exit, ExitCause, Inputs, LogOptions, Output, Outputs, Runtime, Sandbox,
+    Container, ContainerSpec, Error, Exit, ExitCause, Inputs, LogOptions, Output, Outputs, Room, Runtime, Sandbox,
     SandboxSpec, Stop, Streams,
     context::{Context, blocking},
-    host,
-    layout::{Layout, check_id, ids_in, is_id, make_private_folder, remove_tree},
+    disk, host,
+    layout::{Layout, check_id, ids_in, if_present, is_id, make_private_folder, remove_tree},
     log, loopback,
     monitor::{
         Report,
@@ -67,6 +68,7 @@ impl Runtimes {
             folder.canonicalize().cannot_at("resolve", folder)
         };
         let (data, run, spawner) = (resolve(&folders.data)?, resolve(&folders.run)?, Arc::<Spawner>::default());
+        disk::keep_no_access_times(&data);
         let oci = if nix::unistd::geteuid().is_root() {
             let sandboxes = run.join("sandboxes");
             sandbox::remove_broken(&sandboxes)?;
@@ -134,9 +136,18 @@ impl Supervisor {
         self.hold(id).await?.inspect().await?.ok_or_else(|| Error::NotFound(id.to_owned()))
     }
 
+    /// Waits neither for a sync nor for a caller who does, but only for a start that has left no record yet.
+    async fn has_ended(&self, id: &str) -> Result<bool, Error> {
+        let layout = self.layout(id)?;
+        match blocking(move || record::has_ended(&layout)).await? {
+            Some(has_ended) => Ok(has_ended),
+            None => Ok(self.find(id).await?.exit.is_some()),
+        }
+    }
+
     /// Sends a request to the container's monitor. None means that the container has ended.
     async fn request(&self, id: &str, request: u8) -> Result<Option<client::Connection>, Error> {
-        if self.find(id).await?.exit.is_some() {
+        if self.has_ended(id).await? {
             return Ok(None);
         }
         client::request(&self.layout(id)?, request).await
@@ -187,6 +198,7 @@ impl Held {
                 Kind::OciWithoutRoot => return Err(needs_root()),
             };
             make_private_folder(&layout.bundle())?;
+            layout.data.ancestors().nth(2).into_iter().for_each(disk::make_room_for_a_start);
             layout.data.parent().map_or(Ok(()), ensure_folder).cannot_at("create", &layout.data)?;
             make_private_folder(&layout.data)?;
             plan.write(layout)?;
@@ -319,8 +331,8 @@ impl Runtime for Supervisor {
             Stop::Ask => protocol::ASK,
             Stop::Kill => protocol::KILL,
         };
-        if self.request(id, request).await?.is_none() {
-            // If the monitor has only just died, this ends what it left.
+        if self.request(id, request).await?.is_none() && !self.has_ended(id).await? {
+            // The monitor has died, and this ends what it left.
             self.find(id).await?;
         }
         Ok(())
@@ -362,10 +374,37 @@ impl Runtime for Supervisor {
         blocking(move || crate::cgroup::usage::of(&layout)).await
     }
 
+    async fn threads(&self, id: &str) -> u64 {
+        let layout = self.layout(id);
+        blocking(move || Ok(crate::cgroup::usage::threads(&layout?))).await.unwrap_or(0)
+    }
+
+    fn folder(&self, id: &str) -> PathBuf {
+        self.layout(id).map(|layout| layout.data).unwrap_or_default()
+    }
+
+    async fn log_room(&self, id: &str) -> Room {
+        let folder = self.folder(id);
+        let measure = move || {
+            let sizes: Vec<_> = log::files(&folder).filter_map(|file| Some(file.metadata().ok()?.blocks())).collect();
+            Ok(Room { bytes: sizes.iter().sum::<u64>() * 512, inodes: sizes.len() as u64 })
+        };
+        blocking(measure).await.unwrap_or_default()
+    }
+
+    async fn discard_log(&self, id: &str) -> Result<(), Error> {
+        if !self.has_ended(id).await? {
+            return Err(Error::System(format!("container {id} still runs")));
+        }
+        let folder = self.folder(id);
+        let delete = |path: PathBuf| if_present(fs::remove_file(&path)).map(drop).cannot_at("delete", &path);
+        blocking(move || log::files(&folder).try_for_each(|file| delete(file.path()))).await
+    }
+
     async fn logs(&self, id: &str, options: LogOptions) -> Result<BoxStream<'static, io::Result<Bytes>>, Error> {
         let monitor = match options.follow {
             true => self.request(id, protocol::FOLLOW).await?,
-            false => self.find(id).await.map(|_| None)?,
+            false => self.has_ended(id).await.map(|_| None)?,
         };
         let folder = self.layout(id)?.data;
         let reader = blocking(move || log::Reader::open(folder.clone(), options).cannot_at("read the log in", &folder));

@@ -10,11 +10,11 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use coracle_runtime::Usage;
+use coracle_runtime::{Room, Usage};
 use http::{Request, Response, Version};
 use parking_lot::Mutex;
 
-use crate::{EmptyDir, Facts, HostFile, HostPathType, Machine, Projection, record};
+use crate::{EmptyDir, Facts, HostFile, HostPathType, Machine, Projection, machine::Levels, record};
 
 const REQUESTS_KEPT: usize = 100;
 
@@ -38,7 +38,9 @@ struct State {
     projections: BTreeMap<(String, String), Projection>,
     empty_dirs: BTreeMap<(String, String), EmptyDir>,
     written: BTreeMap<(String, String), Vec<u8>>,
-    volume_sizes: BTreeMap<(String, String), u64>,
+    /// By folder.
+    sizes: BTreeMap<PathBuf, Room>,
+    levels: Levels,
     host_paths: BTreeSet<PathBuf>,
     ports: BTreeMap<u16, u16>,
     requests: VecDeque<String>,
@@ -88,7 +90,16 @@ impl FakeMachine {
     }
 
     pub fn set_volume_bytes(&self, uid: &str, name: &str, bytes: u64) {
-        self.state.lock().volume_sizes.insert((uid.into(), name.into()), bytes);
+        self.set_room_taken(self.volume_path(uid, name), Room { bytes, inodes: 1 });
+    }
+
+    pub fn set_room_taken(&self, folder: PathBuf, room: Room) {
+        self.state.lock().sizes.insert(folder, room);
+    }
+
+    /// Until this is called, nothing is ever short.
+    pub fn set_levels(&self, levels: Levels) {
+        self.state.lock().levels = levels;
     }
 
     pub fn add_host_path(&self, path: &str) {
@@ -140,6 +151,14 @@ impl Machine for FakeMachine {
 
     async fn usage(&self) -> io::Result<Usage> {
         Ok(Usage { cpu_nanos: 1_000_000_000, memory_bytes: 256 << 20 })
+    }
+
+    fn levels(&self) -> Levels {
+        self.state.lock().levels
+    }
+
+    async fn room_taken(&self, folder: &Path) -> io::Result<Room> {
+        Ok(self.state.lock().sizes.get(folder).copied().unwrap_or_default())
     }
 
     fn address(&self) -> IpAddr {
@@ -196,7 +215,7 @@ impl Machine for FakeMachine {
     }
 
     async fn volume_bytes(&self, uid: &str, name: &str) -> io::Result<u64> {
-        Ok(self.state.lock().volume_sizes.get(&(uid.into(), name.into())).copied().unwrap_or(0))
+        Ok(self.room_taken(&self.volume_path(uid, name)).await?.bytes)
     }
 
     async fn ensure_empty_dir(&self, uid: &str, name: &str, how: EmptyDir) -> io::Result<PathBuf> {
@@ -238,7 +257,7 @@ impl Machine for FakeMachine {
         state.projections.retain(|(owner, _), _| owner != uid);
         state.empty_dirs.retain(|(owner, _), _| owner != uid);
         state.written.retain(|(owner, _), _| owner != uid);
-        state.volume_sizes.retain(|(owner, _), _| owner != uid);
+        state.sizes.retain(|folder, _| !folder.starts_with(self.volume_path(uid, "")));
         Ok(())
     }
 

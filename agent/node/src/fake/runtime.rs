@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -10,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use coracle_clock::{Clock, Instant, Watched};
 use coracle_runtime::{
-    Container, ContainerSpec, Error, Exit, ExitCause, LogOptions, Output, Runtime, Sandbox, SandboxSpec, Stop,
+    Container, ContainerSpec, Error, Exit, ExitCause, LogOptions, Output, Room, Runtime, Sandbox, SandboxSpec, Stop,
 };
 use futures_util::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
@@ -27,12 +28,14 @@ pub struct Script {
     /// The same after it is asked to stop. With None it has to be killed.
     pub obeys: Option<(Duration, i32)>,
     pub log: String,
+    /// What it uses while it runs.
+    pub memory_bytes: u64,
 }
 
 impl Default for Script {
     /// It runs until it is asked to stop, and then exits at once with 143.
     fn default() -> Self {
-        Self { error: None, exits: None, obeys: Some((Duration::ZERO, 143)), log: String::new() }
+        Self { error: None, exits: None, obeys: Some((Duration::ZERO, 143)), log: String::new(), memory_bytes: 1 << 20 }
     }
 }
 
@@ -258,8 +261,26 @@ impl Runtime for FakeRuntime {
         Err(Error::System("a fake container has no process".into()))
     }
 
-    async fn usage(&self, _: &str) -> Result<coracle_runtime::Usage, Error> {
-        Err(Error::System("a fake container has no process".into()))
+    async fn usage(&self, id: &str) -> Result<coracle_runtime::Usage, Error> {
+        self.read(id, |entry| coracle_runtime::Usage { cpu_nanos: 0, memory_bytes: entry.script.memory_bytes })
+    }
+
+    async fn threads(&self, id: &str) -> u64 {
+        self.read(id, |entry| entry.exit().is_none().into()).unwrap_or(0)
+    }
+
+    fn folder(&self, id: &str) -> PathBuf {
+        Path::new("/fake/containers").join(id)
+    }
+
+    async fn log_room(&self, id: &str) -> Room {
+        let bytes = self.read(id, |entry| entry.script.log.len() as u64).unwrap_or(0);
+        Room { bytes, inodes: bytes.min(1) }
+    }
+
+    async fn discard_log(&self, id: &str) -> Result<(), Error> {
+        self.world.send_modify(|world| world.containers.get_mut(id).into_iter().for_each(|it| it.script.log.clear()));
+        Ok(())
     }
 
     /// The whole log, or its last lines.

@@ -22,7 +22,7 @@ const NANOS_PER_TICK: u64 = 10_000_000;
 
 pub(super) fn read(data: &Path) -> io::Result<Facts> {
     let missing = |path: &str| io::Error::other(format!("cannot read {path}; mount /proc"));
-    let memory_bytes = memory_figure(&text("/proc/meminfo"), "MemTotal:");
+    let memory_bytes = Some(super::levels::memory(&text).capacity).filter(|bytes| *bytes > 0);
     let boot_id = text("/proc/sys/kernel/random/boot_id").trim().to_owned();
     if boot_id.is_empty() {
         return Err(missing("/proc/sys/kernel/random/boot_id"));
@@ -72,7 +72,7 @@ pub(super) fn usage_from(stat: &str, memory: &str) -> Option<Usage> {
     })
 }
 
-fn memory_figure(memory: &str, name: &str) -> Option<u64> {
+pub(super) fn memory_figure(memory: &str, name: &str) -> Option<u64> {
     let kibibytes = memory.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
     kibibytes.map(|count: u64| count.saturating_mul(1024))
 }
@@ -104,6 +104,6 @@ pub(super) fn host_file(file: HostFile) -> String {
     own
 }
 
-fn text(path: &str) -> String {
+pub(super) fn text(path: &str) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }

@@ -18,7 +18,10 @@ use http::{Request, Response};
 use nix::fcntl::OFlag;
 use tokio::sync::Semaphore;
 
-use super::{EmptyDir, Facts, HostFile, HostPathType, Levels, Machine, Projection, calls, facts, levels, projected, usage, volumes};
+use super::{
+    EmptyDir, Facts, HostFile, HostPathType, Levels, Machine, Projection, calls, facts, levels, projected, usage,
+    volumes,
+};
 
 /// Each holds a blocking thread for as long as the disk takes to sync, and probes and logs need those threads too.
 const MOST_SAVES: usize = 12;
@@ -53,10 +56,11 @@ impl LinuxMachine {
 impl Machine for LinuxMachine {
     async fn facts(&self) -> io::Result<Facts> {
         at(self.data.clone(), |data| {
-ensure_folder(data)?;
-coracle_runtime::keep_no_access_times(data);
-facts::read(data)
-}).await
+            ensure_folder(data)?;
+            coracle_runtime::keep_no_access_times(data);
+            facts::read(data)
+        })
+        .await
     }
 
     async fn usage(&self) -> io::Result<Usage> {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod facts;
+mod levels;
 mod linux;
 mod mount_table;
 mod projected;
@@ -19,7 +20,7 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use coracle_runtime::Usage;
+use coracle_runtime::{Room, Usage};
 use http::{Request, Response};
 pub use linux::LinuxMachine;
 
@@ -47,6 +48,30 @@ pub struct Facts {
     pub has_apparmor: bool,
     /// Changes whenever all processes have ended at once: with the kernel, or with a container that coracle runs in.
     pub session: String,
+}
+
+/// How much there is of something. A capacity of zero means that it is unknown or has no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Level {
+    pub capacity: u64,
+    pub available: u64,
+    /// How much would have to be freed before any is available, as root may fill a disk further than others.
+    pub overdrawn: u64,
+}
+
+impl Level {
+    pub fn new(capacity: u64, available: u64) -> Self {
+        Self { capacity, available, overdrawn: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Levels {
+    pub memory: Level,
+    /// The bytes and the inodes of the disk that the node's folder is on.
+    pub disk: Level,
+    pub inodes: Level,
+    pub processes: Level,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +130,12 @@ pub trait Machine: Send + Sync + 'static {
 
     /// What the whole machine uses, with its CPU time counted from boot.
     async fn usage(&self) -> io::Result<Usage>;
+
+    /// What is left now. It does not block.
+    fn levels(&self) -> Levels;
+
+    /// What a folder and all in it take of its own file system. Nothing if it is missing.
+    async fn room_taken(&self, folder: &Path) -> io::Result<Room>;
 
     /// The address by which others reach the machine now, or loopback if it has none. It does not block.
     fn address(&self) -> IpAddr;

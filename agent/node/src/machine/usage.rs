@@ -1,7 +1,8 @@
-//! How much room a volume takes. Containers change it meanwhile, so the walk goes by descriptors and follows no link.
+//! How much room a folder takes. Containers change it meanwhile, so the walk goes by descriptors and follows no link.
 
 use std::{collections::BTreeSet, io, os::fd::AsFd, path::Path};
 
+use coracle_runtime::Room;
 use nix::{
     NixPath,
     dir::Dir,
@@ -19,30 +20,39 @@ pub(super) const DEEPEST: usize = 64;
 /// Beyond this many files with several names, further ones count once for each name.
 const MOST_LINKED: usize = 1 << 16;
 
-/// The bytes allocated on the volume's own file system.
+/// What is allocated on the folder's own file system.
 #[allow(clippy::useless_conversion, reason = "the counts are narrower on 32-bit machines")]
-pub(super) fn bytes(volume: &Path) -> io::Result<u64> {
+pub(super) fn room(volume: &Path) -> io::Result<Room> {
     if is_mount_point(volume)? {
         let whole = statvfs(volume)?;
         let used = u64::from(whole.blocks().saturating_sub(whole.blocks_free()));
-        return Ok(used.saturating_mul(whole.fragment_size().into()));
+        let inodes = whole.files().saturating_sub(whole.files_free()).into();
+        return Ok(Room { bytes: used.saturating_mul(whole.fragment_size().into()), inodes });
     }
     let top = open(AT_FDCWD, volume)?;
     let found = fstat(&top)?;
-    let mut walk =
-        Walk { device: found.st_dev, linked: BTreeSet::new(), blocks: found.st_blocks.unsigned_abs().into() };
+    let mut walk = Walk {
+        device: found.st_dev,
+        linked: BTreeSet::new(),
+        blocks: found.st_blocks.unsigned_abs().into(),
+        inodes: 1,
+    };
     walk.visit(top, 1)?;
-    Ok(walk.blocks.saturating_mul(512))
+    Ok(Room { bytes: walk.blocks.saturating_mul(512), inodes: walk.inodes })
 }
 
+/// Reading a folder would write its access time. Only its owner and root may ask not to.
 fn open<P: NixPath + ?Sized>(within: impl AsFd, name: &P) -> nix::Result<Dir> {
-    Dir::openat(within, name, OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty())
+    let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let open = |flags| Dir::openat(&within, name, flags, Mode::empty());
+    open(flags | OFlag::O_NOATIME).or_else(|_| open(flags))
 }
 
 struct Walk {
     device: nix::sys::stat::dev_t,
     linked: BTreeSet<u64>,
     blocks: u64,
+    inodes: u64,
 }
 
 impl Walk {
@@ -59,6 +69,7 @@ impl Walk {
                 continue;
             }
             self.blocks = self.blocks.saturating_add(found.st_blocks.unsigned_abs().into());
+            self.inodes += 1;
             if !is_folder && found.st_nlink > 1 && self.linked.len() < MOST_LINKED {
                 self.linked.insert(inode);
             }

@@ -20,6 +20,16 @@ pub fn of(layout: &Layout) -> Result<Usage, Error> {
     usage.ok_or_else(|| Error::System(format!("container {} is not running, so it uses nothing", layout.id)))
 }
 
+/// Without the `pids` controller, each process counts as one.
+pub fn threads(layout: &Layout) -> u64 {
+    let cgroup = layout.cgroup();
+    number(&cgroup.folder("pids").join("pids.current")).unwrap_or_else(|| {
+        let found = cgroup.folders().into_iter().find(|(folder, _)| folder.exists());
+        let processes = found.map(|(folder, _)| members(&folder)).or_else(|| monitor_of(layout).map(descendants));
+        processes.map_or(0, |processes| processes.len() as u64)
+    })
+}
+
 fn number(path: &Path) -> Option<u64> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
@@ -50,15 +60,19 @@ fn monitor_of(layout: &Layout) -> Option<i32> {
 /// A monitor is the heir of its container's orphans, so all of them are its descendants, and it is credited with the
 /// time of those that have ended.
 fn below(monitor: i32) -> Usage {
+    let mut usage = sum(&descendants(monitor));
+    usage.cpu_nanos = usage.cpu_nanos.saturating_add(times(monitor).map_or(0, |times| times.collected));
+    usage
+}
+
+fn descendants(monitor: i32) -> Vec<i32> {
     let mut others: Vec<_> = processes::all().collect();
     let (mut family, mut next) = (vec![monitor], 0);
     while let Some(&parent) = family.get(next) {
         family.extend(others.extract_if(.., |process| process.parent == parent).map(|child| child.pid));
         next += 1;
     }
-    let mut usage = sum(&family[1..]);
-    usage.cpu_nanos = usage.cpu_nanos.saturating_add(times(monitor).map_or(0, |times| times.collected));
-    usage
+    family.split_off(1)
 }
 
 fn sum(pids: &[i32]) -> Usage {

@@ -153,6 +153,18 @@ pub trait Runtime: Send + Sync + 'static {
     /// What a running container uses now.
     async fn usage(&self, id: &str) -> Result<Usage, Error>;
 
+    /// How many process ids a running container holds. Zero if that cannot be told.
+    async fn threads(&self, id: &str) -> u64;
+
+    /// Where all the files are that go with the container: its writable layer and its log. It does not block.
+    fn folder(&self, id: &str) -> PathBuf;
+
+    /// What [`Runtime::discard_log`] would free.
+    async fn log_room(&self, id: &str) -> Room;
+
+    /// Deletes the log of a container that has ended. Its exit stays known.
+    async fn discard_log(&self, id: &str) -> Result<(), Error>;
+
     /// Standard output and error, interleaved, in bounded chunks.
     async fn logs(&self, id: &str, options: LogOptions) -> Result<BoxStream<'static, io::Result<Bytes>>, Error>;
 

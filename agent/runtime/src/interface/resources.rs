@@ -30,3 +30,10 @@ pub struct Usage {
     /// Its working set: all that it is charged for, less the inactive file cache.
     pub memory_bytes: u64,
 }
+
+/// What some files take of a disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Room {
+    pub bytes: u64,
+    pub inodes: u64,
+}

@@ -20,7 +20,10 @@ mod read;
 mod tests;
 mod write;
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 pub use cursor::Tap;
 pub use read::{Reader, stream};
@@ -36,6 +39,12 @@ const HEADER: usize = 11;
 pub const LONGEST_TEXT: usize = 16 << 10;
 const FILE_BYTES: u64 = 2 << 20;
 const FILES: u64 = 5;
+
+/// The files of the log in a container's folder, in no order.
+pub fn files(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"log."))
+}
 
 fn file_path(folder: &Path, number: u64) -> PathBuf {
     folder.join(format!("log.{number}"))

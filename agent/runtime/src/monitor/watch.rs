@@ -106,6 +106,10 @@ impl<'a> Watch<'a> {
         {
             total += copied;
         }
+        // Followers need not wait for the syncs that precede the news of the end.
+        if total > 0 {
+            self.tell(OUTPUT, |request| request == FOLLOW);
+        }
     }
 
     pub fn announce_end(&mut self) {

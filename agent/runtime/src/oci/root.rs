@@ -62,7 +62,8 @@ pub fn mount(
     let (names, upper, work) = (names.join(":"), upper.as_raw_fd(), work.as_raw_fd());
     let label = label.map(|label| format!(",context=\"{label}\"")).unwrap_or_default();
     let options = format!("lowerdir={names},upperdir={upper},workdir={work},index=off,volatile{label}");
-    match mount::mount(Some("overlay"), &root, Some("overlay"), MsFlags::MS_NODEV, Some(options.as_str())) {
+    let flags = MsFlags::MS_NODEV | MsFlags::MS_NOATIME;
+    match mount::mount(Some("overlay"), &root, Some("overlay"), flags, Some(options.as_str())) {
         Err(cause @ (Errno::EINVAL | Errno::ENODEV)) => Err(Error::System(format!(
             "cannot mount an overlay on {}: {}; load the overlay module, and keep the data folder on a local \
              file system such as ext4 or XFS{}",

@@ -2,6 +2,7 @@
 
 mod both;
 mod console;
+mod disk;
 mod fixture;
 mod host;
 mod machine;
@@ -52,6 +53,8 @@ fn tests() -> Vec<Test> {
         what_cannot_be_honoured_is_refused_by_name,
         a_run_folder_that_survives_a_boot_is_cleared_of_environments,
     );
+    add!([HostAsRoot, Container], disk: a_crashed_container_starts_again_on_a_full_disk);
+    add!([HostAsUser, Container], disk: only_an_ended_container_gives_up_its_log_and_it_keeps_its_exit);
     add!([Container, ContainerOnV2], oci: the_machine_is_out_of_reach);
     add!([Container], oci:
         a_sandbox_is_shared_by_its_containers_alone,
