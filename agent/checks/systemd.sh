@@ -126,9 +126,9 @@ rm -rf "$root"/{etc,usr/lib,lib}/systemd/{system,system-generators,system-shutdo
 mkdir -p "$root"/{etc,usr/lib}/systemd/system "$root"/var/lib/coracle "$root"/{srv,mnt}
 mount --bind "$work/data" "$root/var/lib/coracle"
 cp /lib/systemd/system/systemd-{journald.service,journald.socket,poweroff.service} \
-    /lib/systemd/system/{shutdown,umount,final,poweroff}.target "$root/etc/systemd/system"
+    /lib/systemd/system/{local-fs,shutdown,umount,final,poweroff}.target "$root/etc/systemd/system"
 for target in sysinit basic multi-user; do
-    printf '[Unit]\nWants=systemd-journald.service\nAllowIsolate=yes\n' >"$root/etc/systemd/system/$target.target"
+    printf '[Unit]\nWants=systemd-journald.service local-fs.target\nAllowIsolate=yes\n' >"$root/etc/systemd/system/$target.target"
 done
 # The watchdog is given less time than in the field.
 mkdir "$root/etc/systemd/system/coracle.service.d"
