@@ -1,69 +1,75 @@
 //! The server's keys on disk, and the kubeconfig that is derived from them.
 //!
 //! `pki/ca.pem` and `pki/admin.pem` each hold a certificate and its key, and `pki/tokens.pem` a key alone.
-//! The serving certificate is made at each start
-//! and never stored, so it always names the present addresses.
+//! Only the CA cannot be rebuilt. It is stored before the database is made, so a database without it has lost it.
+
+mod admin;
+mod date;
 
 use std::{
     fs,
-    io::ErrorKind,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    path::{Path, PathBuf},
+    io::{self, ErrorKind},
+    net::{IpAddr, Ipv4Addr},
+    path::Path,
+    time::Duration,
 };
 
+pub use admin::Admin;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use coracle_clock::Timestamp;
+use coracle_clock::Clock;
 use coracle_server::pki::{Authority, Credential, Key};
+pub use date::LastDate;
 use serde_json::{Value, json};
 
-use crate::{Fatal, cli::ServerOptions, data_dir::DataDir};
+use crate::{
+    Fatal,
+    cli::ServerOptions,
+    data_dir::{DataDir, Role},
+};
 
-/// Loads the authority, or makes one on the first start.
+const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+/// However many expired credentials are shown, the date is stored no more often.
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Loads the authority, or makes one if there is no cluster yet.
 pub fn ensure_authority(data: &DataDir) -> Result<Authority, Fatal> {
     let path = data.join("pki/ca.pem");
-    let damaged = |why: &dyn std::fmt::Display| {
-        Fatal(format!(
-            "cannot use {}: {why}; restore it from a copy, or delete it to make a new CA and kubeconfig",
-            path.display()
-        ))
+    let why = match read(&path)?.map(|text| Credential::from_pem(&text).and_then(Authority::new)) {
+        Some(Ok(authority)) => return Ok(authority),
+        Some(Err(error)) => error.to_string(),
+        None => "it is missing".into(),
     };
-    match fs::read_to_string(&path) {
-        Ok(text) => Credential::from_pem(&text).and_then(Authority::new).map_err(|error| damaged(&error)),
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let authority = Authority::generate()?;
-            write(&path, &authority.credential().to_pem())?;
-            Ok(authority)
-        }
-        Err(error) => Err(damaged(&error)),
+    if data.join(Role::Server.mark()).exists() {
+        return Err(Fatal(format!(
+            "cannot use the cluster's CA in {}: {why}, and no node or kubeconfig would trust another; put back a copy \
+             of it, or run `coracle restore --force BACKUP`, or start a new cluster after `coracle cleanup --purge`",
+            path.display()
+        )));
     }
+    let authority = Authority::generate()?;
+    write(&path, &authority.credential().to_pem()).map(|()| authority)
 }
 
-/// Writes the admin's kubeconfig unless it is already right, and returns its path.
-pub fn ensure_kubeconfig(
-    data: &DataDir,
-    authority: &Authority,
-    listening: SocketAddr,
-    now: Timestamp,
-) -> Result<PathBuf, Fatal> {
-    let admin_path = data.join("pki/admin.pem");
-    let stored = fs::read_to_string(&admin_path).ok().and_then(|text| Credential::from_pem(&text).ok());
-    let admin = match stored.filter(|admin| authority.vouches_for(admin, now)) {
-        Some(admin) => admin,
-        None => {
-            let admin = authority.issue_admin(now)?;
-            write(&admin_path, &admin.to_pem())?;
-            admin
+/// Renews the admin's kubeconfig and keeps the last date, for ever. `is_failing` tells that the log knows already.
+pub async fn keep(mut admin: Admin, mut date: LastDate, clock: Clock, mut is_failing: bool) {
+    loop {
+        let (seen, own) = (clock.latest_expiry(), clock.clone());
+        let work = tokio::task::spawn_blocking(move || {
+            date.update(&own);
+            (admin.ensure(own.now()), admin, date)
+        });
+        let Ok(done) = work.await else { return };
+        (admin, date) = (done.1, done.2);
+        if let (Err(Fatal(why)), false) = (&done.0, is_failing) {
+            tracing::warn!("{why}");
         }
-    };
-    let host = if listening.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { listening.ip() };
-    let server = format!("https://{}", SocketAddr::new(host, listening.port()));
-    let user = json!({"client-certificate-data": BASE64_STANDARD.encode(admin.certificate), "client-key-data": BASE64_STANDARD.encode(admin.key)});
-    let text = kubeconfig(&server, authority.credential().certificate.as_bytes(), "admin", user, None);
-    let path = data.join("kubeconfig");
-    if fs::read_to_string(&path).ok().as_ref() != Some(&text) {
-        write(&path, &text)?;
+        is_failing = done.0.is_err();
+        tokio::time::sleep(SHORTEST_INTERVAL).await;
+        // After a long step forward, it may be the admin's own certificate that is found expired.
+        let pause = if is_failing { RETRY_INTERVAL } else { CHECK_INTERVAL };
+        let _ = tokio::time::timeout(pause, clock.expiry_other_than(seen)).await;
     }
-    Ok(path)
 }
 
 pub fn kubeconfig(server: &str, authority: &[u8], name: &str, user: Value, namespace: Option<&str>) -> String {
@@ -81,39 +87,32 @@ pub fn kubeconfig(server: &str, authority: &[u8], name: &str, user: Value, names
     }))
 }
 
-/// Loads the key that signs service account tokens, or makes one on the first start.
+/// Loads the key that signs service account tokens, or makes one. Nodes then get their pods new tokens.
 pub fn ensure_token_key(data: &DataDir) -> Result<Key, Fatal> {
     let path = data.join("pki/tokens.pem");
-    let damaged = |why: &dyn std::fmt::Display| {
-        Fatal(format!(
-            "cannot use {}: {why}; restore it from a copy, or delete it, which revokes every token",
-            path.display()
-        ))
-    };
-    match fs::read_to_string(&path) {
-        Ok(text) => Key::from_pem(&text).map_err(|error| damaged(&error)),
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let key = Key::generate()?;
-            write(&path, &key.to_pem()).map(|()| key)
-        }
-        Err(error) => Err(damaged(&error)),
+    if let Some(key) = read(&path)?.and_then(|text| Key::from_pem(&text).ok()) {
+        return Ok(key);
     }
+    let key = Key::generate()?;
+    let written = write(&path, &key.to_pem());
+    if !data.join(Role::Server.mark()).exists() {
+        return written.map(|()| key);
+    }
+    tracing::warn!(
+        "{} is damaged or missing, so there is a new key and every earlier token is void; pods get new ones, and \
+         for others run `coracle kubeconfig` again, or `coracle restore`",
+        path.display()
+    );
+    if let Err(Fatal(why)) = written {
+        tracing::warn!("{why}");
+    }
+    Ok(key)
 }
 
-/// Every name by which a client may know this server.
-pub fn server_names(options: &ServerOptions, node_name: &str) -> Vec<String> {
+/// Tells every name by which a client may know this server at the time.
+pub fn server_names(options: &ServerOptions, node_name: &str) -> Box<dyn Fn() -> Vec<String> + Send + Sync> {
     let service = Ipv4Addr::from_bits(options.service_cidr.address.to_bits().saturating_add(1));
-    let own = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| {
-        let address = interface.address?;
-        address
-            .as_sockaddr_in()
-            .map(|v4| IpAddr::from(v4.ip()))
-            .or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
-    });
-    let fixed: [IpAddr; 3] = [Ipv4Addr::LOCALHOST.into(), service.into(), options.listen.ip()];
-    let addresses = own
-        .chain(fixed)
-        .filter(|ip| !ip.is_unspecified() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
+    let addresses = [Ipv4Addr::LOCALHOST.into(), service.into(), options.listen.ip()];
     let dns = [
         node_name,
         "localhost",
@@ -122,14 +121,46 @@ pub fn server_names(options: &ServerOptions, node_name: &str) -> Vec<String> {
         "kubernetes.default.svc",
         "kubernetes.default.svc.cluster.local",
     ];
-    let mut names: Vec<_> =
-        addresses.map(|ip| ip.to_string()).chain(dns.map(String::from)).chain(options.tls_san.clone()).collect();
+    let dns: Vec<_> = dns.map(String::from).into_iter().chain(options.tls_san.clone()).collect();
+    Box::new(move || with_own_addresses(addresses, &dns))
+}
+
+fn with_own_addresses(fixed: [IpAddr; 3], dns: &[String]) -> Vec<String> {
+    let own = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| {
+        let address = interface.address?;
+        address
+            .as_sockaddr_in()
+            .map(|v4| IpAddr::from(v4.ip()))
+            .or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
+    });
+    let addresses = own
+        .chain(fixed)
+        .filter(|ip| !ip.is_unspecified() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
+    let mut names: Vec<_> = addresses.map(|ip| ip.to_string()).chain(dns.iter().cloned()).collect();
     names.sort();
     names.dedup();
     names
 }
 
+/// None if the file is missing. One that cannot be read may be whole, and so must not be replaced.
+fn read(path: &Path) -> Result<Option<String>, Fatal> {
+    let unreadable = |error: io::Error| {
+        Fatal(format!(
+            "cannot read {}: {error}; check its owner and its disk, or run `coracle restore`",
+            path.display()
+        ))
+    };
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        bytes => Ok(Some(String::from_utf8_lossy(&bytes.map_err(unreadable)?).into_owned())),
+    }
+}
+
+/// Writes the file unless it holds that already.
 pub fn write(path: &Path, text: &str) -> Result<(), Fatal> {
+    if fs::read(path).is_ok_and(|stored| stored == text.as_bytes()) {
+        return Ok(());
+    }
     path.parent()
         .map_or(Ok(()), coracle_files::ensure_folder)
         .and_then(|()| coracle_files::replace(path, text.as_bytes()))

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use coracle_client::{Client, Recorder, cache::Cache};
+use coracle_client::{Client, Metadata, Object, Query, Recorder, cache::Cache};
 use coracle_clock::{Clock, Random};
 use coracle_control::{Settings, driver::Context};
 use coracle_server::{
@@ -21,10 +21,13 @@ use tokio::{net::TcpListener, task::JoinSet};
 use crate::{
     Fatal,
     cli::{self, NodeOptions, ServerOptions},
-    config, credentials,
+    config,
+    credentials::{self, Admin, LastDate},
     data_dir::{DataDir, Role},
     node, process, systemd, tokens,
 };
+
+const OWN_NODE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 
 /// Everything that can be wrong with the machine or the settings is found before anything is logged or started.
 pub async fn run(options: ServerOptions, pulses: Pulses) -> Result<(), Fatal> {
@@ -33,30 +36,46 @@ pub async fn run(options: ServerOptions, pulses: Pulses) -> Result<(), Fatal> {
     let registries = config::registries(options.node.registries.as_deref())?;
     let data = Arc::new(DataDir::open(options.node.data_dir.clone(), Role::Server)?);
     let listener = listen(options.listen).await?;
-    let name = ensure_name(&options.node, &data)?;
+    let is_first = !data.join(Role::Server.mark()).exists();
+    let name = known_name(&options.node, &data, is_first)?;
     let manifests = manifests_folder(options.manifests.as_deref(), &data)?;
-    let (clock, random) = (Clock::system(), Random::system());
+    let ((last_date, clock), random) = (LastDate::recall(&data, Clock::system()), Random::system());
 
     let authority = Arc::new(credentials::ensure_authority(&data)?);
-    let serving = authority.issue_server(credentials::server_names(&options, &name), clock.now())?;
-    let tls = Tls::new(process::crypto_provider(), authority.clone(), &serving)?;
+    let token_key = Some(credentials::ensure_token_key(&data)?);
     let store = Arc::new(Sqlite::open(&data.join(Role::Server.mark()))?);
     let service_cidr = (options.service_cidr.address, options.service_cidr.prefix_length);
-    let token_key = Some(credentials::ensure_token_key(&data)?);
     let api_settings = coracle_server::Settings { service_cidr, token_key, pulses: pulses.clone() };
     let api = Api::start_with(store, clock.clone(), random.clone(), api_settings).await?;
     let client = |component| Client::new(api.transport(User::system(component)));
     let (recorder, delivery) = Recorder::new(clock.clone());
 
-    let labels = [("node-role.kubernetes.io/control-plane".to_owned(), "true".to_owned())].into();
+    let name = match name {
+        Some(name) => name,
+        None => recover_name(&options.node, &client("node")).await?,
+    };
+    let names = credentials::server_names(&options, &name);
+    let tls = Tls::new(process::crypto_provider(), authority.clone(), clock.clone(), names)?;
+    // A cluster that exists must come up even if its disk is full.
+    let try_to = |written: Result<(), Fatal>| match written {
+        Err(Fatal(why)) if !is_first => {
+            tracing::warn!("{why}");
+            Ok(false)
+        }
+        written => written.map(|()| true),
+    };
+    try_to(credentials::write(&data.join("node-name"), &format!("{name}\n")))?;
+
+    let labels = [(OWN_NODE_LABEL.to_owned(), "true".to_owned())].into();
     let wires = node::Wires { client: client("node"), recorder: recorder.clone(), pulses: pulses.clone() };
     let local = node::Local::build(name.clone(), labels, data.clone(), registries, wires)?;
     api.connect_node(&name, local.node.endpoint());
-    tokens::ensure_file(&client("tokens"), authority.fingerprint()?, &data.join("join-token")).await?;
+    try_to(tokens::ensure_file(&client("tokens"), authority.fingerprint()?, &data.join("join-token")).await)?;
     let address = listener.local_addr()?;
-    let kubeconfig = credentials::ensure_kubeconfig(&data, &authority, address, clock.now())?;
+    let mut admin = Admin::new(&data, authority.clone(), address);
+    let has_kubeconfig = try_to(admin.ensure(clock.now()))?;
     tracing::info!("coracle {} serves https://{address} and is the node {name}", env!("CARGO_PKG_VERSION"));
-    tracing::info!("to use kubectl: export KUBECONFIG={}", kubeconfig.display());
+    tracing::info!("to use kubectl: export KUBECONFIG={}", admin.kubeconfig.display());
     systemd::ready(&format!("Serving https://{address} as the node {name}"));
 
     let context = Context {
@@ -73,6 +92,7 @@ pub async fn run(options: ServerOptions, pulses: Pulses) -> Result<(), Fatal> {
     };
     let mut tasks = JoinSet::new();
     tasks.spawn(https::serve(api.clone(), listener, tls));
+    tasks.spawn(credentials::keep(admin, last_date, context.clock.clone(), !has_kubeconfig));
     tasks.spawn(delivery.run(client("events")));
     tasks.spawn(coracle_control::run(context.clone(), settings));
     let Context { cache, client: control_client, random, .. } = context.clone();
@@ -93,7 +113,8 @@ pub async fn run(options: ServerOptions, pulses: Pulses) -> Result<(), Fatal> {
 }
 
 /// The node keeps the name of its first start, whatever becomes of the hostname: its pods are bound to that name.
-fn ensure_name(options: &NodeOptions, data: &DataDir) -> Result<String, Fatal> {
+/// None if only the database can tell.
+fn known_name(options: &NodeOptions, data: &DataDir, is_first: bool) -> Result<Option<String>, Fatal> {
     let path = data.join("node-name");
     let stored = std::fs::read_to_string(&path).ok().and_then(|text| cli::node_name(text.trim()).ok());
     match (stored, &options.node_name) {
@@ -102,11 +123,20 @@ fn ensure_name(options: &NodeOptions, data: &DataDir) -> Result<String, Fatal> {
              delete {} and then the old Node",
             path.display()
         ))),
-        (Some(stored), _) => Ok(stored),
-        (None, _) => {
-            let name = node::name(options)?;
-            credentials::write(&path, &format!("{name}\n")).map(|()| name)
-        }
+        (Some(stored), _) => Ok(Some(stored)),
+        (None, None) if !is_first => Ok(None),
+        (None, _) => node::name(options).map(Some),
+    }
+}
+
+/// The name of the Node that this server made for itself, which unlike an agent's has no key.
+async fn recover_name(options: &NodeOptions, client: &Client) -> Result<String, Fatal> {
+    let query = Query { labels: OWN_NODE_LABEL.into(), ..Query::default() };
+    let mut nodes = client.list_as::<Metadata>(&coracle_model::kinds::NODE, &query).await?.items;
+    nodes.retain(|node| node.annotation(coracle_server::pki::KEY_ANNOTATION).is_none());
+    match &nodes[..] {
+        [own] => Ok(own.name().to_owned()),
+        _ => node::name(options),
     }
 }
 

@@ -34,11 +34,14 @@ impl Session {
                 list.display()
             ))
         };
-        let Kubeconfig { server, trust, identity, namespace } =
+        let Kubeconfig { server, trust, identity, token, namespace } =
             Kubeconfig::read(&paths.iter().map(PathBuf::as_path).collect::<Vec<_>>()).map_err(unusable)?;
         process::crypto_provider();
-        let remote =
-            Remote::new(server.clone(), trust.clone(), Some(identity)).map_err(|error| unusable(error.to_string()))?;
+        let remote = Remote::new(server.clone(), trust.clone(), identity).and_then(|remote| match &token {
+            Some(token) => remote.with_token(token),
+            None => Ok(remote),
+        });
+        let remote = remote.map_err(|error| unusable(error.to_string()))?;
         Ok(Self {
             client: Client::new(Arc::new(remote)),
             server,

@@ -15,6 +15,8 @@ use crate::{Object, ObjectKey};
 
 /// Takes a [`Request`] by POST, with the token's `ID.SECRET` as a bearer token, and answers with a [`Reply`].
 pub const PATH: &str = "/coracle/v1/join";
+/// Takes a POST from a node that shows its certificate. Answers with a [`Reply`] if that is due for renewal, else 204.
+pub const RENEWAL_PATH: &str = "/coracle/v1/renew";
 /// The target of the CONNECT request inside which the server reaches a node, by HTTP/2 with the roles reversed.
 pub const LINK_TARGET: &str = "link.coracle:1";
 pub const TOKEN_NAMESPACE: &str = "kube-system";
@@ -149,6 +151,11 @@ impl TokenRecord {
     /// Hashes are compared, so the time that it takes tells nothing about the secret.
     pub fn has_secret(&self, secret: &str) -> bool {
         fingerprint(secret.as_bytes()) == self.hash
+    }
+
+    /// Whether it was made while the clock was further ahead than the token lasts, and so would last far too long.
+    pub fn is_postdated(&self, now: Timestamp) -> bool {
+        self.expires.is_some_and(|expires| self.created.duration_since(now) > expires.duration_since(self.created))
     }
 
     pub fn is_expired(&self, now: Timestamp) -> bool {

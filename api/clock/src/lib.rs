@@ -10,5 +10,5 @@ mod watched;
 pub use jiff::{SignedDuration, Timestamp};
 pub use random::Random;
 pub use tokio::time::Instant;
-pub use wall::{Clock, elapsed, remaining};
+pub use wall::{Clock, EARLIEST_DATE, elapsed, from_http_date, http_date, remaining};
 pub use watched::{Changes, Watched};

@@ -1,11 +1,30 @@
 //! The API on a socket: TLS, the identity in a client's certificate, and HTTP/1.1 or HTTP/2.
 
-use std::{net::Ipv4Addr, pin::pin, sync::Arc, time::Duration};
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::{
+    net::Ipv4Addr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use axum::{Router, extract::Request};
-use coracle_client::transport::Body;
+use coracle_client::{
+    join::{PATH as JOIN_PATH, RENEWAL_PATH},
+    remote::protocol,
+    transport::Body,
+};
 use futures_util::future::{BoxFuture, OptionFuture};
-use http::{HeaderValue, Method, Response, Version, header::CONNECTION};
+use http::{
+    HeaderValue, Method, Response, Version,
+    header::{CONNECTION, DATE},
+};
 use http_body_util::BodyExt;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -13,18 +32,17 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use parking_lot::Mutex;
-use rustls::{RootCertStore, ServerConfig, crypto::CryptoProvider, server::WebPkiClientVerifier};
+pub use tls::{Error, Tls};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     task::JoinSet,
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
 
 use crate::{
     Api, Failure, User, join, link,
-    pki::{self, Authority, Credential},
+    pki::{Authority, Holder},
     streams::Sequel,
     traffic::{
         Account, Connection, Strangers,
@@ -42,38 +60,6 @@ const SEND_BUFFER: usize = 32 << 10;
 /// Room for one record of the largest size. Every client that stops reading fills it.
 const TLS_BUFFER: usize = 17 << 10;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
-
-#[derive(Debug, thiserror::Error)]
-#[error("TLS cannot be set up: {0}")]
-pub struct Error(String);
-
-/// How the server proves who it is, and whose clients it believes.
-#[derive(Clone)]
-pub struct Tls {
-    acceptor: TlsAcceptor,
-    authority: Arc<Authority>,
-}
-
-impl Tls {
-    pub fn new(provider: Arc<CryptoProvider>, authority: Arc<Authority>, serving: &Credential) -> Result<Self, Error> {
-        let build = || -> Result<_, Box<dyn std::error::Error>> {
-            let mut roots = RootCertStore::empty();
-            let root = authority.credential().certificate_der()?;
-            roots.add(root.clone())?;
-            let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
-                .allow_unauthenticated()
-                .build()?;
-            let mut config = ServerConfig::builder_with_provider(provider.clone())
-                .with_safe_default_protocol_versions()?
-                .with_client_cert_verifier(clients)
-                // Nodes know the CA only by its hash, so the chain includes it.
-                .with_single_cert(vec![serving.certificate_der()?, root], serving.key_der()?)?;
-            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-            Ok(Self { acceptor: Arc::new(config).into(), authority })
-        };
-        build().map_err(|error| Error(error.to_string()))
-    }
-}
 
 /// Serves until the future is dropped, which closes every connection.
 pub async fn serve(api: Api, listener: TcpListener, tls: Tls) {
@@ -105,7 +91,7 @@ pub async fn serve_stream(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) {
     let connection = Arc::new(Strangers::default()).admit(Ipv4Addr::LOCALHOST.into()).await;
-    converse(api, authority, user, stream, connection).await;
+    converse(api, authority, user, None, stream, connection).await;
 }
 
 async fn secure(api: Api, mut stream: TcpStream, tls: Tls, connection: Arc<Connection>) {
@@ -126,19 +112,29 @@ async fn secure(api: Api, mut stream: TcpStream, tls: Tls, connection: Arc<Conne
         () = connection.closed() => return,
         outcome = timeout(HANDSHAKE_TIMEOUT, handshake) => if let Ok(Ok(stream)) = outcome { stream } else { return },
     };
-    let user = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).and_then(pki::user_of);
-    converse(api, tls.authority, user, stream, connection).await;
+    let holder = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).and_then(Holder::of);
+    let user = holder.as_ref().map(|holder| holder.user.clone());
+    converse(api, tls.authority, user, holder, stream, connection).await;
 }
 
 async fn converse(
     api: Api,
     authority: Arc<Authority>,
     user: Option<User>,
+    holder: Option<Holder>,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     connection: Arc<Connection>,
 ) {
     let supervisor = api.traffic.supervisor(connection.clone());
-    let peer = Arc::new(Peer { api, authority, user, connection, sequel: Mutex::default() });
+    let peer = Arc::new(Peer {
+        api,
+        authority,
+        user,
+        holder,
+        connection,
+        sequel: Mutex::default(),
+        was_refused: false.into(),
+    });
     let own = peer.clone();
     let router = Router::new().fallback(move |request: Request| async move { own.answer(request).await });
 
@@ -198,6 +194,9 @@ struct Peer {
     authority: Arc<Authority>,
     /// From the client's certificate.
     user: Option<User>,
+    holder: Option<Holder>,
+    /// Whether the log has told that the client's protocol is too old or too new. An agent keeps trying.
+    was_refused: AtomicBool,
     connection: Arc<Connection>,
     /// What follows HTTP once a request has upgraded the connection. No timer for answers applies to it.
     sequel: Mutex<Option<BoxFuture<'static, ()>>>,
@@ -206,20 +205,38 @@ struct Peer {
 impl Peer {
     /// Joining and linking need what only a connection has. All else is the same API as in process.
     async fn answer(&self, request: Request) -> Response<Body> {
-        let (Self { api, authority, connection, .. }, user) = (self, self.user.as_ref());
+        let Self { api, authority, holder, connection, .. } = self;
+        let user = self.user.as_ref().filter(|_| holder.as_ref().is_none_or(|holder| holder.is_current(&api.clock)));
         let (version, request) = (request.version(), request.map(|body| body.map_err(Into::into).boxed_unsync()));
         // This is for those who ask only for health. A node's certificate proves nothing until its key is checked.
         if let Some(user) = user.filter(|user| connection.is_strangers() && user.node_name().is_none()) {
             let _ = connection.claim(&api.traffic, &Account::of(user, false));
         }
-        let outcome = if request.method() == Method::CONNECT {
+        let (is_link, path) = (request.method() == Method::CONNECT, request.uri().path());
+        let is_greeting = is_link || path == JOIN_PATH;
+        let outcome = if is_link {
             link::accept(api, user, connection, request).await
-        } else if request.uri().path() == coracle_client::join::PATH {
+        } else if path == JOIN_PATH {
             join::serve(api, authority, request).await
+        } else if path == RENEWAL_PATH {
+            join::renew(api, authority, holder.as_ref(), request.method()).await
         } else {
             Ok(api.handle(request, user, Some(connection)).await)
         };
+        if let Err(failure) = &outcome
+            && failure.code() == protocol::REFUSED
+            && !self.was_refused.swap(true, Ordering::Relaxed)
+        {
+            tracing::error!("{failure}");
+        }
         let mut response = outcome.unwrap_or_else(Failure::into_response);
+        if is_greeting {
+            response.headers_mut().insert(protocol::HEADER, protocol::VERSION.into());
+        }
+        // Nodes learn from it that the clock has stepped. The date that hyper would send sticks after a step back.
+        if let Some(date) = coracle_clock::http_date(api.clock.now()).and_then(|date| date.try_into().ok()) {
+            response.headers_mut().insert(DATE, date);
+        }
         if let Some(sequel) = Sequel::take(&mut response) {
             *self.sequel.lock() = Some(sequel);
         }

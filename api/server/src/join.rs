@@ -1,20 +1,21 @@
-//! Joining: a token is traded for a Node and a certificate.
+//! Joining: a token is traded for a Node and a certificate, which the node later has renewed.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use coracle_client::{
     ObjectKey,
     join::{self, TokenRecord, fingerprint},
-    transport::Body,
+    transport::{Body, full},
 };
 use coracle_model::kinds::{NODE, SECRET};
 use http::{HeaderMap, Method, Request, Response, StatusCode, header::AUTHORIZATION};
 use serde_json::json;
 
 use crate::{
-    Api, Failure,
-    access::{KEY_ANNOTATION, key_of},
+    Api, Failure, User,
+    access::{KEY_ANNOTATION, authenticated, key_of, require_enrolled},
     api::read_body,
-    pki::Authority,
+    link::require_protocol,
+    pki::{Authority, Holder},
     present::json_response,
     verbs::create,
 };
@@ -27,36 +28,73 @@ pub(crate) async fn serve(api: &Api, authority: &Authority, request: Request<Bod
     if head.method != Method::POST {
         return Err(Failure::method_not_allowed());
     }
-    let join::Request { name, public_key } =
-        serde_json::from_slice(&read_body(body).await?).map_err(Failure::bad_request)?;
+    let request = serde_json::from_slice::<join::Request>(&read_body(body).await?);
+    // Another version's request may have another shape.
+    require_protocol(request.as_ref().map_or("", |request| &request.name), &head.headers)?;
+    let join::Request { name, public_key } = request.map_err(Failure::bad_request)?;
     let public_key = BASE64_STANDARD.decode(public_key).ok().filter(|point| point.len() == P256_POINT);
     let public_key =
         public_key.ok_or_else(|| Failure::bad_request("publicKey is not an uncompressed P-256 point in base64"))?;
-    api.enroll(&name, &fingerprint(&public_key)).await?;
-    let certificate = authority.issue_node(&name, &public_key, api.clock.now());
+    let key = fingerprint(&public_key);
+    let is_postdated = api.clock.is_set() && token.is_postdated(api.clock.now());
+    if is_postdated || token.expires.is_some_and(|end| api.clock.has_expired(end)) {
+        // A device that lost power before it had stored its certificate has joined already, however long ago.
+        require_enrolled(api, &User::node(&name, &key)).await.map_err(|failure| match failure.code() {
+            StatusCode::UNAUTHORIZED if is_postdated => refuse("was made while the server's clock was ahead"),
+            StatusCode::UNAUTHORIZED => refuse("has expired"),
+            _ => failure,
+        })?;
+    } else {
+        api.enroll(&name, &key).await?;
+    }
+    tracing::info!("Node {name}: joined with the token {}", token.id);
+    certify(api, authority, &name, &public_key)
+}
+
+/// The key stays, so the Node does not change, and it does no harm if the node never stores the answer.
+pub(crate) async fn renew(
+    api: &Api,
+    authority: &Authority,
+    holder: Option<&Holder>,
+    method: &Method,
+) -> Result<Response<Body>, Failure> {
+    let user = authenticated(holder.map(|holder| &holder.user))?;
+    let (Some(holder), Some(name)) = (holder, user.node_name()) else {
+        return Err(Failure::new(StatusCode::FORBIDDEN, "only a node may renew its certificate"));
+    };
+    require_enrolled(api, user).await?;
+    if method != Method::POST {
+        return Err(Failure::method_not_allowed());
+    }
+    if holder.term.is_due(api.clock.now()) {
+        return certify(api, authority, name, &holder.public_key);
+    }
+    let mut response = Response::new(full(""));
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    Ok(response)
+}
+
+fn certify(api: &Api, authority: &Authority, name: &str, public_key: &[u8]) -> Result<Response<Body>, Failure> {
+    let certificate = authority.issue_node(name, public_key, api.clock.now());
     let certificate = certificate.map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-    tracing::info!("Node {name}: joined with the token {token}");
     Ok(json_response(StatusCode::OK, &json!(join::Reply { certificate })))
 }
 
-/// Returns the token's id.
-async fn check_token(api: &Api, headers: &HeaderMap) -> Result<String, Failure> {
-    let refuse = |why: &str| {
-        Failure::new(
-            StatusCode::UNAUTHORIZED,
-            format_args!("the join token {why}; make another with `coracle token create`"),
-        )
-    };
+fn refuse(why: &str) -> Failure {
+    Failure::new(
+        StatusCode::UNAUTHORIZED,
+        format_args!("the join token {why}; make another with `coracle token create`"),
+    )
+}
+
+/// The token whose secret the request has. It may have expired.
+async fn check_token(api: &Api, headers: &HeaderMap) -> Result<TokenRecord, Failure> {
     let bearer =
         headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")?.split_once('.'));
     let (id, secret) = bearer.ok_or_else(|| refuse("is missing"))?;
     let stored = api.objects.find_value(&SECRET, &TokenRecord::key(id)).await?;
     let record = stored.and_then(|stored| TokenRecord::read(&serde_json::from_value(stored).ok()?));
-    let record = record.filter(|record| record.has_secret(secret)).ok_or_else(|| refuse("is wrong, or was revoked"))?;
-    if record.is_expired(api.clock.now()) {
-        return Err(refuse("has expired"));
-    }
-    Ok(record.id)
+    record.filter(|record| record.has_secret(secret)).ok_or_else(|| refuse("is wrong, or was revoked"))
 }
 
 impl Api {

@@ -7,13 +7,13 @@ use bytes::Bytes;
 use coracle_client::{
     ObjectKey, Transport,
     join::LINK_TARGET,
-    remote::{LINK_STREAM_WINDOW, LINK_WINDOW},
+    remote::{LINK_STREAM_WINDOW, LINK_WINDOW, protocol},
     transport::{Body, TransportError, full, streamed},
 };
 use coracle_model::kinds::NODE;
 use futures_util::stream;
 use h2::{SendStream, client::SendRequest};
-use http::{Request, Response, StatusCode};
+use http::{HeaderMap, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use hyper_util::rt::TokioIo;
@@ -39,6 +39,7 @@ pub(crate) async fn accept(
         user.node_name().ok_or_else(|| Failure::new(StatusCode::FORBIDDEN, "only a node may open a link"))?.to_owned();
     require_enrolled(api, user).await?;
     connection.claim(&api.traffic, &Account::of(user, false))?;
+    require_protocol(&name, request.headers())?;
     if request.uri().authority().is_none_or(|target| target != LINK_TARGET) {
         return Err(Failure::bad_request("this server does not know that version of the link; upgrade the server"));
     }
@@ -58,6 +59,11 @@ pub(crate) async fn accept(
         ended.ok()
     });
     Ok(Response::new(full("")))
+}
+
+pub(crate) fn require_protocol(node: &str, headers: &HeaderMap) -> Result<(), Failure> {
+    protocol::agree(protocol::stated(headers), protocol::VERSION)
+        .map_err(|mismatch| Failure::new(protocol::REFUSED, format_args!("Node {node:?}: {mismatch}")))
 }
 
 /// Returns when the user is a node that loses its key, so that the watches which it has open can be cut.

@@ -1,11 +1,12 @@
 //! The cluster's certificate authority, and the identities that its certificates carry.
 //!
-//! Every certificate is valid from 1970, so that a device whose clock is behind still accepts it.
+//! Every certificate is valid from 1970, so that a device whose clock is behind still accepts it. It lasts
+//! ten years, and is renewed after the first, so whoever copies one has nine years left.
 
 use std::time::Duration;
 
 use coracle_client::join::fingerprint;
-use coracle_clock::Timestamp;
+use coracle_clock::{Clock, EARLIEST_DATE, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm, date_time_ymd,
@@ -20,14 +21,14 @@ use ring::{
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
+pub use crate::access::KEY_ANNOTATION;
 use crate::{
     User,
     access::{MASTERS, NODE_PREFIX, NODES},
 };
 
 const LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
-/// The start of 2026. A clock that shows less is wrong, and must not yield certificates that have already expired.
-const EARLIEST_DATE: i64 = 1_767_225_600;
+const RENEWED_WITH: Duration = Duration::from_secs(9 * 365 * 86_400);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -35,6 +36,8 @@ pub enum Error {
     Missing(&'static str),
     #[error("its key does not belong to its certificate")]
     Mismatch,
+    #[error("its certificate does not match its signature")]
+    Altered,
     #[error(transparent)]
     Certificate(#[from] rcgen::Error),
 }
@@ -68,6 +71,10 @@ impl Credential {
         format!("{}{}", self.certificate, self.key)
     }
 
+    pub fn term(&self) -> Result<Term, Error> {
+        Ok(Holder::of(&self.certificate_der()?).ok_or(Error::Missing("CERTIFICATE"))?.term)
+    }
+
     pub(crate) fn certificate_der(&self) -> Result<CertificateDer<'static>, Error> {
         CertificateDer::from_pem_slice(self.certificate.as_bytes()).map_err(|_| Error::Missing("CERTIFICATE"))
     }
@@ -91,24 +98,30 @@ impl Authority {
 
     /// Takes up an authority that [`Authority::generate`] made.
     pub fn new(credential: Credential) -> Result<Self, Error> {
-        Ok(Self { issuer: Issuer::new(authority_parameters(), KeyPair::from_pem(&credential.key)?), credential })
+        let issuer = Issuer::new(authority_parameters(), KeyPair::from_pem(&credential.key)?);
+        let authority = Self { issuer, credential };
+        // A certificate with one wrong byte may still parse, but no node would know it.
+        if authority.has_signed(&authority.credential) { Ok(authority) } else { Err(Error::Altered) }
     }
 
     pub fn credential(&self) -> &Credential {
         &self.credential
     }
 
-    /// Whether this authority issued the certificate, and it has not expired.
+    /// Whether this authority issued the certificate, and it is not due for renewal.
     pub fn vouches_for(&self, credential: &Credential, now: Timestamp) -> bool {
+        self.has_signed(credential) && credential.term().is_ok_and(|term| !term.is_due(now))
+    }
+
+    fn has_signed(&self, credential: &Credential) -> bool {
         let check = || {
             let (own, other) = (self.credential.certificate_der().ok()?, credential.certificate_der().ok()?);
             let ((_, own), (_, other)) =
                 (X509Certificate::from_der(&own).ok()?, X509Certificate::from_der(&other).ok()?);
             let key = UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &own.public_key().subject_public_key.data);
-            key.verify(other.tbs_certificate.as_ref(), &other.signature_value.data).ok()?;
-            Some(now.as_second() < other.validity().not_after.timestamp())
+            key.verify(other.tbs_certificate.as_ref(), &other.signature_value.data).ok()
         };
-        check() == Some(true)
+        check().is_some()
     }
 
     /// A serving certificate for these DNS names and IP addresses.
@@ -161,7 +174,7 @@ impl Authority {
         purpose: ExtendedKeyUsagePurpose,
         now: Timestamp,
     ) -> Result<String, Error> {
-        let age = Duration::from_secs(now.as_second().max(EARLIEST_DATE).unsigned_abs());
+        let age = Duration::from_secs(now.max(EARLIEST_DATE).as_second().unsigned_abs());
         parameters.not_before = date_time_ymd(1970, 1, 1);
         parameters.not_after = parameters.not_before.saturating_add((age + LIFETIME).try_into().unwrap_or_default());
         parameters.is_ca = IsCa::ExplicitNoCa;
@@ -246,13 +259,46 @@ fn subject(name: &str, group: Option<&str>) -> DistinguishedName {
     subject
 }
 
-/// The user that a verified client certificate names: its common name, in the groups that its organizations name.
-pub(crate) fn user_of(certificate: &CertificateDer) -> Option<User> {
-    let (_, parsed) = X509Certificate::from_der(certificate).ok()?;
-    let name = parsed.subject().iter_common_name().next()?.as_str().ok()?.to_owned();
-    let groups =
-        parsed.subject().iter_organization().filter_map(|group| Some(group.as_str().ok()?.to_owned())).collect();
-    Some(User { name, groups, key: Some(fingerprint(&parsed.public_key().subject_public_key.data)), ..User::default() })
+/// The dates of a certificate.
+#[derive(Clone, Copy)]
+pub struct Term {
+    pub(crate) began: Timestamp,
+    ends: Timestamp,
+}
+
+impl Term {
+    pub fn is_due(self, now: Timestamp) -> bool {
+        coracle_clock::elapsed(now, self.ends) < RENEWED_WITH
+    }
+}
+
+/// What a certificate says.
+pub(crate) struct Holder {
+    /// Its common name, in the groups that its organizations name.
+    pub user: User,
+    pub public_key: Vec<u8>,
+    pub term: Term,
+}
+
+impl Holder {
+    pub(crate) fn of(certificate: &CertificateDer) -> Option<Self> {
+        let (_, parsed) = X509Certificate::from_der(certificate).ok()?;
+        let name = parsed.subject().iter_common_name().next()?.as_str().ok()?.to_owned();
+        let groups =
+            parsed.subject().iter_organization().filter_map(|group| Some(group.as_str().ok()?.to_owned())).collect();
+        let public_key = parsed.public_key().subject_public_key.data.to_vec();
+        let [began, ends] = [parsed.validity().not_before, parsed.validity().not_after]
+            .map(|date| Timestamp::from_second(date.timestamp()).unwrap_or(Timestamp::MAX));
+        let user = User { name, groups, key: Some(fingerprint(&public_key)), ..User::default() };
+        Some(Self { user, public_key, term: Term { began, ends } })
+    }
+
+    /// Whether the dates let the certificate count. A node's always do: it is its Node that admits or revokes it, so
+    /// that no wrong clock and no time on a shelf can lock it out.
+    pub(crate) fn is_current(&self, clock: &Clock) -> bool {
+        let is_early = || clock.is_set() && clock.now() < self.term.began;
+        self.user.node_name().is_some() || !(clock.has_expired(self.term.ends) || is_early())
+    }
 }
 
 #[cfg(test)]
@@ -265,7 +311,7 @@ mod tests {
         let der = issued.certificate_der().unwrap();
         let key = Some(fingerprint(Key::from_pem(&issued.key).unwrap().public()));
         assert_eq!(
-            user_of(&der),
+            Holder::of(&der).map(|holder| holder.user),
             Some(User { name: "ada".into(), groups: vec!["fleet".into()], key, ..User::default() })
         );
         assert_eq!(X509Certificate::from_der(&der).unwrap().1.validity().not_after.to_datetime().year(), 2035);

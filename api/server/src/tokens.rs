@@ -82,11 +82,10 @@ pub(crate) async fn verify(
     audiences: &[&str],
 ) -> Result<Result<(User, Vec<String>), &'static str>, Failure> {
     let Some(mut claims) = read(api, token) else { return Ok(Err("invalid bearer token")) };
-    let now = api.clock.now().as_second();
-    if now >= claims.exp {
+    if api.clock.has_expired(Timestamp::from_second(claims.exp).unwrap_or(Timestamp::MAX)) {
         return Ok(Err("service account token has expired"));
     }
-    if now + LEEWAY_SECONDS < claims.nbf {
+    if api.clock.is_set() && api.clock.now().as_second() + LEEWAY_SECONDS < claims.nbf {
         return Ok(Err("service account token is not valid yet"));
     }
     let audiences = if audiences.is_empty() { &[AUDIENCE] } else { audiences };

@@ -1,4 +1,5 @@
-//! A service account's token, bound to one pod and renewed before it expires.
+//! A service account's token, bound to one pod and renewed before it expires, and at every relink: the server's
+//! clock may have stepped, or its key changed.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,7 +9,7 @@ use coracle_clock::{Instant, Watched};
 use coracle_model::kinds::{SERVICE_ACCOUNT, Subresource};
 use k8s_openapi::api::core::v1::{Pod, ServiceAccountTokenProjection};
 use serde_json::{Value, json};
-use tokio::time::sleep_until;
+use tokio::time::timeout_at;
 
 use super::Feed;
 use crate::{node::Context, pod};
@@ -56,7 +57,7 @@ async fn renew(context: Arc<Context>, pod: ObjectKey, write: Write, latest: Arc<
                 failures = 0;
                 latest.send_modify(|latest| *latest = Token::Issued(token));
                 let renewal = (seconds.saturating_mul(4) / 5).clamp(RENEWAL_SECONDS.0, RENEWAL_SECONDS.1);
-                sleep_until(asked_at + Duration::from_secs(renewal)).await;
+                let _ = timeout_at(asked_at + Duration::from_secs(renewal), relinks.changed()).await;
                 continue;
             }
             Err(error) => error,

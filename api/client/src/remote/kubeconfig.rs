@@ -1,4 +1,4 @@
-//! The current context of a kubeconfig that has client certificates, as coracle's own have.
+//! The current context of a kubeconfig that has a client certificate or a token, as coracle's own have.
 
 use std::{fs, path::Path};
 
@@ -10,7 +10,8 @@ use super::{Identity, ServerUrl, Trust};
 pub struct Kubeconfig {
     pub server: ServerUrl,
     pub trust: Trust,
-    pub identity: Identity,
+    pub identity: Option<Identity>,
+    pub token: Option<String>,
     pub namespace: Option<String>,
 }
 
@@ -35,6 +36,16 @@ impl Kubeconfig {
             .find(|name| name.as_str().is_some_and(|name| !name.is_empty()));
         let (_, context) = entry("context", current.unwrap_or(&Value::Null))?;
         let (cluster, user) = (entry("cluster", &context["cluster"])?, entry("user", &context["user"])?);
+        let token = token(user)?;
+        let has_certificate =
+            ["client-certificate", "client-certificate-data"].iter().any(|key| user.1[key].is_string());
+        let identity = match (has_certificate, &token) {
+            (true, _) => {
+                Some(Identity { certificate: content(user, "client-certificate")?, key: content(user, "client-key")? })
+            }
+            (false, Some(_)) => None,
+            (false, None) => return Err("its user has neither a client-certificate nor a token".into()),
+        };
         Ok(Self {
             server: cluster.1["server"]
                 .as_str()
@@ -42,10 +53,18 @@ impl Kubeconfig {
                 .parse()
                 .map_err(|why| format!("its server is wrong: {why}"))?,
             trust: Trust::Authorities(content(cluster, "certificate-authority")?),
-            identity: Identity { certificate: content(user, "client-certificate")?, key: content(user, "client-key")? },
+            identity,
+            token,
             namespace: context["namespace"].as_str().map(str::to_owned),
         })
     }
+}
+
+fn token(user: (&Path, &Value)) -> Result<Option<String>, String> {
+    if user.1["tokenFile"].is_string() {
+        return Ok(Some(String::from_utf8_lossy(&content(user, "tokenFile")?).trim().to_owned()));
+    }
+    Ok(user.1["token"].as_str().filter(|token| !token.is_empty()).map(str::to_owned))
 }
 
 /// What `KEY-data` holds, or else the file that `KEY` names.
@@ -83,7 +102,7 @@ mod tests {
         fs::write(folder.path().join("pem"), "key").unwrap();
         let config = Kubeconfig::read(&[&first, &second]).unwrap();
         assert_eq!(
-            (config.server.to_string(), config.namespace.unwrap(), config.identity.key),
+            (config.server.to_string(), config.namespace.unwrap(), config.identity.unwrap().key),
             ("https://x:1".into(), "shop".into(), b"key".to_vec())
         );
     }

@@ -7,7 +7,7 @@ use http::{Method, Request, Uri};
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::TokioExecutor;
 
-use super::{Remote, boxed};
+use super::{Remote, boxed, protocol};
 use crate::{ApiError, Error, Transport, client::collect, join::LINK_TARGET, transport::TransportError};
 
 /// The requests that a link carries at a time.
@@ -24,10 +24,16 @@ impl Remote {
     pub async fn open_link(&self, endpoint: Arc<dyn Transport>) -> Result<impl Future<Output = ()> + use<>, Error> {
         let mut request = Request::new(Bytes::new());
         (*request.method_mut(), *request.uri_mut()) = (Method::CONNECT, Uri::from_static(LINK_TARGET));
+        request.headers_mut().insert(protocol::HEADER, protocol::VERSION.into());
         let response = self.exchange(request).await?;
         let code = response.status();
         if !code.is_success() {
             return Err(Error::Api(ApiError::from_response(code, &collect(boxed(response.into_body())).await?)));
+        }
+        if let Err(mismatch) = protocol::agree(protocol::VERSION, protocol::stated(response.headers())) {
+            let mut refusal = ApiError::from_response(protocol::REFUSED, b"");
+            refusal.message = mismatch.to_string();
+            return Err(Error::Api(refusal));
         }
         let tunnel = hyper::upgrade::on(response).await.map_err(|error| TransportError::Reset(error.to_string()))?;
         let answer = service_fn(move |request: Request<Incoming>| {

@@ -1,23 +1,40 @@
 //! The API over a network: one HTTP/2 connection, which is dialled when it is needed and again when it has broken.
 
+mod date;
 pub mod duplex;
 mod kubeconfig;
 mod link;
+pub mod protocol;
+mod resolver;
 mod trust;
 
-use std::{str::FromStr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{Shutdown, SocketAddr, UdpSocket},
+    os::fd::{AsFd, BorrowedFd},
+    str::FromStr,
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::{Request, Response, Uri, uri::Authority};
+use coracle_clock::Instant;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use http::{HeaderValue, Request, Response, Uri, header::AUTHORIZATION, uri::Authority};
 use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 pub use kubeconfig::Kubeconfig;
 pub use link::{LINK_STREAM_WINDOW, LINK_STREAMS, LINK_WINDOW};
-use rustls::{ClientConfig, pki_types::ServerName};
-use tokio::{net::TcpStream, sync::Mutex, time::timeout};
-use tokio_rustls::TlsConnector;
+use resolver::Resolver;
+use rustls::pki_types::ServerName;
+use tokio::{
+    net::TcpStream,
+    sync::Mutex,
+    time::{sleep, timeout},
+};
+use tokio_rustls::{TlsConnector, client::TlsStream};
 pub use trust::{Identity, Trust};
 
 use crate::{
@@ -26,6 +43,8 @@ use crate::{
 };
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The head start that each of the server's addresses has on the next.
+const STAGGER: Duration = Duration::from_millis(250);
 /// A connection that is silent this long is pinged, and given up if that gets no answer. Heartbeats come more often,
 /// so a healthy link carries no pings. Without this, a cut link would be retried at the kernel's ever slower pace.
 const SILENCE: Duration = Duration::from_secs(15);
@@ -74,57 +93,132 @@ impl ServerUrl {
 pub struct Remote {
     url: ServerUrl,
     name: ServerName<'static>,
-    tls: TlsConnector,
-    /// Held while dialling, so that all who wait share the one connection.
-    connection: Mutex<Option<http2::SendRequest<Full<Bytes>>>>,
+    trust: Trust,
+    tls: parking_lot::Mutex<TlsConnector>,
+    authorization: Option<HeaderValue>,
+    prepare_socket: fn(BorrowedFd<'_>),
+    /// Held while dialling, so that all who wait share the one connection, or the one failure.
+    line: Mutex<Line>,
+}
+
+#[derive(Default)]
+struct Line {
+    resolver: Resolver,
+    open: Option<Connection>,
+    /// How and when the last dial failed.
+    failure: Option<(TransportError, Instant)>,
+}
+
+struct Connection {
+    sender: http2::SendRequest<Full<Bytes>>,
+    /// A second handle, by which the connection can be ended under those who use it.
+    socket: std::net::TcpStream,
 }
 
 impl Remote {
     /// It uses the process's default TLS provider.
     pub fn new(url: ServerUrl, trust: Trust, identity: Option<Identity>) -> Result<Self, BoxError> {
-        let mut config: ClientConfig = trust::configure(trust, identity)?;
-        config.alpn_protocols = vec![b"h2".to_vec()];
-        let name = ServerName::try_from(url.host().to_owned())?;
-        Ok(Self { url, name, tls: Arc::new(config).into(), connection: Mutex::default() })
+        let (name, tls) = (ServerName::try_from(url.host().to_owned())?, connector(&trust, identity)?.into());
+        Ok(Self { url, name, trust, tls, authorization: None, prepare_socket: |_| {}, line: Mutex::default() })
+    }
+
+    /// Sends a bearer token with every request.
+    pub fn with_token(self, token: &str) -> Result<Self, BoxError> {
+        let mut bearer = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| "the token is not one line")?;
+        bearer.set_sensitive(true);
+        Ok(Self { authorization: Some(bearer), ..self })
+    }
+
+    /// Lets the caller set options on each socket, once it is connected.
+    pub fn with_sockets(self, prepare_socket: fn(BorrowedFd<'_>)) -> Self {
+        Self { prepare_socket, ..self }
+    }
+
+    /// Shows this identity from the next connection on. The present one stays.
+    pub fn set_identity(&self, identity: Identity) -> Result<(), BoxError> {
+        *self.tls.lock() = connector(&self.trust, Some(identity))?;
+        Ok(())
+    }
+
+    /// Ends the connection if this machine has lost the address that it was made from, and tells whether it did.
+    pub async fn hang_up_if_moved(&self) -> bool {
+        let is_moved = |open: &mut Connection| {
+            let bound = open.socket.local_addr().and_then(|mut own| {
+                own.set_port(0);
+                UdpSocket::bind(own)
+            });
+            bound.is_err_and(|error| error.kind() == io::ErrorKind::AddrNotAvailable)
+        };
+        let moved = self.line.lock().await.open.take_if(is_moved);
+        moved.map(|open| open.socket.shutdown(Shutdown::Both)).is_some()
     }
 
     /// Whether the server's certificate also holds for those who come by `other`. That address is not dialled.
     pub async fn answers_to(self, other: &ServerUrl) -> Result<bool, BoxError> {
-        match (Self { name: ServerName::try_from(other.host().to_owned())?, ..self }).dial().await {
+        let renamed = Self { name: ServerName::try_from(other.host().to_owned())?, ..self };
+        match renamed.dial(&mut Resolver::default()).await {
             Err(TransportError::Untrusted(_)) => Ok(false),
             outcome => Ok(outcome.map(|_| true)?),
         }
     }
 
-    async fn exchange(&self, request: Request<Bytes>) -> Result<Response<Incoming>, TransportError> {
-        let mut sender = {
-            let mut connection = self.connection.lock().await;
-            match connection.take().filter(|sender| !sender.is_closed()) {
-                Some(open) => connection.insert(open).clone(),
-                None => connection.insert(self.dial().await?).clone(),
-            }
-        };
+    async fn exchange(&self, mut request: Request<Bytes>) -> Result<Response<Incoming>, TransportError> {
+        if let Some(bearer) = &self.authorization {
+            request.headers_mut().insert(AUTHORIZATION, bearer.clone());
+        }
         let broken =
             |error| TransportError::Reset(format!("the connection to {} broke: {}", self.url, root_cause(&error)));
-        sender.send_request(request.map(Full::new)).await.map_err(broken)
+        self.sender().await?.send_request(request.map(Full::new)).await.map_err(broken)
     }
 
-    async fn dial(&self) -> Result<http2::SendRequest<Full<Bytes>>, TransportError> {
-        let open = async {
-            let stream = TcpStream::connect((self.url.host(), self.url.0.port_u16().unwrap_or(443))).await?;
+    async fn sender(&self) -> Result<http2::SendRequest<Full<Bytes>>, TransportError> {
+        let (asked, mut line) = (Instant::now(), self.line.lock().await);
+        line.open.take_if(|open| open.sender.is_closed());
+        match &*line {
+            Line { open: Some(open), .. } => return Ok(open.sender.clone()),
+            Line { failure: Some((error, at)), .. } if asked < *at => return Err(error.clone()),
+            _ => {}
+        }
+        let outcome = Box::pin(self.dial(&mut line.resolver)).await;
+        line.failure = outcome.as_ref().err().map(|error| (error.clone(), Instant::now()));
+        Ok(line.open.insert(outcome?).sender.clone())
+    }
+
+    /// The first address at which the right server answers. A refused certificate is the failure most worth telling.
+    async fn race(&self, addresses: Vec<SocketAddr>) -> io::Result<TlsStream<TcpStream>> {
+        let attempt = |(place, address): (u32, SocketAddr)| async move {
+            if place > 0 {
+                sleep(STAGGER * place).await;
+            }
+            let (stream, tls) = (TcpStream::connect(address).await?, self.tls.lock().clone());
             stream.set_nodelay(true)?;
-            self.tls.connect(self.name.clone(), stream).await
+            (self.prepare_socket)(stream.as_fd());
+            tls.connect(self.name.clone(), stream).await
         };
+        let mut attempts: FuturesUnordered<_> = (0..).zip(addresses).map(attempt).collect();
+        let mut failure = io::Error::other("its name has no address");
+        while let Some(outcome) = attempts.next().await {
+            match outcome {
+                Ok(stream) => return Ok(stream),
+                Err(error) if distrust(&failure).is_none() => failure = error,
+                Err(_) => {}
+            }
+        }
+        Err(failure)
+    }
+
+    async fn dial(&self, resolver: &mut Resolver) -> Result<Connection, TransportError> {
+        let port = self.url.0.port_u16().unwrap_or(443);
         let refused =
             |why: &dyn std::fmt::Display| TransportError::Refused(format!("cannot connect to {}: {why}", self.url));
-        let stream = timeout(DIAL_TIMEOUT, open).await.map_err(|_| refused(&"it does not answer"))?.map_err(
-            |error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(why)) => {
-                    TransportError::Untrusted(trust::describe(&self.url, why))
-                }
-                _ => refused(&error),
-            },
-        )?;
+        let addresses = timeout(DIAL_TIMEOUT, resolver.resolve(self.url.host(), port)).await;
+        let addresses = addresses.map_err(|_| refused(&"DNS does not answer"))?.map_err(|error| refused(&error))?;
+        let stream = timeout(DIAL_TIMEOUT, self.race(addresses)).await.map_err(|_| refused(&"it does not answer"))?;
+        let stream = stream.map_err(|error| match distrust(&error) {
+            Some(why) => TransportError::Untrusted(trust::describe(&self.url, why)),
+            None => refused(&error),
+        })?;
+        let socket = stream.get_ref().0.as_fd().try_clone_to_owned().map_err(|error| refused(&error))?.into();
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
             .timer(TokioTimer::new())
@@ -135,7 +229,20 @@ impl Remote {
         let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(|error| refused(&error))?;
         // It ends with the connection, or once nothing uses it.
         tokio::spawn(connection);
-        Ok(sender)
+        Ok(Connection { sender, socket })
+    }
+}
+
+fn connector(trust: &Trust, identity: Option<Identity>) -> Result<TlsConnector, BoxError> {
+    let mut config = trust::configure(trust.clone(), identity)?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+fn distrust(error: &io::Error) -> Option<&rustls::CertificateError> {
+    match error.get_ref()?.downcast_ref()? {
+        rustls::Error::InvalidCertificate(why) => Some(why),
+        _ => None,
     }
 }
 

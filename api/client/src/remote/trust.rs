@@ -21,7 +21,8 @@ pub enum Trust {
     /// CA certificates in PEM form. The server's certificate must also name the host that was dialled.
     Authorities(Vec<u8>),
     /// The fingerprint of the cluster's CA, which the server presents. That CA lets no other certificate serve, so
-    /// the name does not matter, and a node may come by any address or through NAT.
+    /// the name does not matter, and a node may come by any address or through NAT. Nor does the date, which either
+    /// machine may have wrong.
     Pinned(String),
 }
 
@@ -85,7 +86,7 @@ impl ServerCertVerifier for Pinned {
         chain: &[CertificateDer<'_>],
         _: &ServerName<'_>,
         _: &[u8],
-        now: UnixTime,
+        _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let authority = chain.iter().find(|certificate| fingerprint(certificate) == self.authority);
         let mut roots = RootCertStore::empty();
@@ -94,7 +95,8 @@ impl ServerCertVerifier for Pinned {
             &ParsedCertificate::try_from(leaf)?,
             &roots,
             &[],
-            now,
+            // The CA dates all its certificates from 1970.
+            UnixTime::since_unix_epoch(std::time::Duration::ZERO),
             self.algorithms.all,
         )?;
         Ok(ServerCertVerified::assertion())

@@ -15,12 +15,13 @@ use coracle_model::{Kind, kinds::ROLE};
 use http::request::Parts;
 use serde_json::Value;
 
+pub use self::node::KEY_ANNOTATION;
 use self::policy::{Grant, Grants, Policy};
 pub(crate) use self::{
     action::Action,
     built_in::ensure_built_ins,
     identity::{authenticate, authenticated},
-    node::{KEY_ANNOTATION, keep_key, key_of, require_enrolled},
+    node::{keep_key, key_of, require_enrolled},
 };
 use crate::{
     Api, Failure,

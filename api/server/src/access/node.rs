@@ -18,7 +18,7 @@ use crate::{
 pub(super) const SUMMARY: &str =
     "a node may write only its own Node, Lease and pods' status, and read only what its pods use";
 /// On a Node: the fingerprint of the key that joined under its name. It goes with the Node, and the key's rights too.
-pub(crate) const KEY_ANNOTATION: &str = "coracle/node-key";
+pub const KEY_ANNOTATION: &str = "coracle/node-key";
 /// Every other label is the operator's, so that a node cannot draw pods to itself.
 const OWN_LABELS: [&str; 5] = [
     "kubernetes.io/hostname",
@@ -48,7 +48,10 @@ pub(crate) async fn require_enrolled(api: &Api, user: &User) -> Result<(), Failu
     }
     Err(Failure::new(
         StatusCode::UNAUTHORIZED,
-        format_args!("the Node {name:?} was deleted, which revoked this device's key"),
+        format_args!(
+            "this device's key is revoked: the Node {name:?} was deleted, or the server was restored from a backup \
+             that was taken before it joined"
+        ),
     ))
 }
 
