@@ -7,11 +7,11 @@
 //!
 //! Times are RFC 3339, and the cause is `exited`, `out-of-memory` or `lost`. Readers ignore unknown fields. The first
 //! form is written before the program runs and is not synced: after a power cut it may be torn, and then reads as
-//! absent. The second replaces it atomically, and is synced before anybody hears of the exit.
+//! absent. The second replaces it atomically, and is synced before anybody hears of the exit, unless it says `lost`.
 
 use std::{fs, path::Path};
 
-use coracle_files::sync_parent;
+use coracle_files::{DRAFT_SUFFIX, sync_parent};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +73,15 @@ pub fn write_exit(layout: &Layout, container: &Container) -> Result<(), Error> {
     })?;
     let _ = fs::remove_file(layout.ending());
     Ok(())
+}
+
+/// Like a start, a loss is not synced: whatever a power cut leaves of it, the container is still known not to run. So a
+/// node that comes back from one need not first wait for its disk once for every container.
+pub fn write_loss(layout: &Layout, container: &Container) -> Result<(), Error> {
+    let (draft, path) = (layout.data.join([FILE, DRAFT_SUFFIX].concat()), layout.data.join(FILE));
+    write_json(&draft, &Record::from(container))
+        .and_then(|()| fs::rename(&draft, &path).cannot_at("write", &path))
+        .or_else(|_| write_exit(layout, container))
 }
 
 /// Whether the container has ended, or None if it has no record. Unlike [`read`] it waits for no sync, and so tells

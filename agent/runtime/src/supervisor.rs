@@ -247,7 +247,7 @@ fn settle(layout: &Layout) -> Result<Option<Container>, Error> {
         let finished_at = Timestamp::now().max(container.started_at);
         container.exit = Some(Exit { code: LOST_CODE, finished_at, cause: ExitCause::Lost });
         // The next look comes to the same conclusion, so a disk that takes nothing need not keep the node down.
-        if let Err(error) = record::write_exit(layout, &container) {
+        if let Err(error) = record::write_loss(layout, &container) {
             tracing::warn!("container {} lost its monitor: {error}", layout.id);
         }
     }

@@ -9,14 +9,17 @@ use crate::harness::{Site, main_status, object, until};
 #[tokio::test]
 async fn the_pod_that_fills_the_disk_is_evicted_and_its_neighbour_is_not() {
     let Some(site) = Site::privileged() else { return };
-    std::fs::create_dir(site.path("data")).unwrap();
-    mount(Some("tmpfs"), &site.path("data"), Some("tmpfs"), MsFlags::empty(), Some("size=96m,mode=700")).unwrap();
+    let data = site.path("data");
+    std::fs::create_dir(&data).unwrap();
+    mount(Some("tmpfs"), &data, Some("tmpfs"), MsFlags::empty(), Some("size=96m,mode=700")).unwrap();
+    // A host process has no writable layer, so it writes beside its log, which counts the same.
+    let fill = format!("cd {}/*/host/*_greedy_0 && head -c 100000000 /dev/zero > filler", data.display());
     site.run(&[], async |server| {
         let pods = server.api::<Pod>();
-        for (name, script) in [("quiet", "echo hello"), ("greedy", "cat /dev/zero > filler")] {
-            let container =
-                json!({"name": "main", "image": "none", "command": ["sh", "-c", format!("{script}; sleep 200")]});
-            let spec = json!({"runtimeClassName": "host", "containers": [container]});
+        for (name, script) in [("quiet", "echo hello"), ("greedy", &fill)] {
+            let command = ["sh", "-c", &format!("{script}; sleep 200")];
+            let containers = json!([{"name": name, "image": "none", "command": command}]);
+            let spec = json!({"runtimeClassName": "host", "containers": containers});
             pods.create(&Default::default(), &object(json!({"metadata": {"name": name}, "spec": spec}))).await.unwrap();
             server.pod_in(name, "Running").await;
         }
@@ -26,5 +29,5 @@ async fn the_pod_that_fills_the_disk_is_evicted_and_its_neighbour_is_not() {
         assert_eq!(server.output("quiet").await, "hello\n");
     })
     .await;
-    umount2(&site.path("data"), MntFlags::MNT_DETACH).unwrap();
+    umount2(&data, MntFlags::MNT_DETACH).unwrap();
 }

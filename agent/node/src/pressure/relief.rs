@@ -55,7 +55,7 @@ impl<'a> Relief<'a> {
             self.enforce_limits().await;
         }
         if *self.context.pressure.borrow() == Default::default() {
-            (self.announced, self.fruitless_attempts) = (None, 0);
+            (self.announced, self.fruitless_attempts, self.disk_at) = (None, 0, Instant::now());
             return;
         }
         for resource in Resource::ALL {

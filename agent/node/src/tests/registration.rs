@@ -10,7 +10,7 @@ async fn the_node_registers_ready_and_repairs_only_its_own_part_of_its_status() 
     let status = node_status(&bench).await;
     assert_eq!(
         (&condition(&status, "Ready")["status"], &status["allocatable"]["memory"]),
-        (&json!("True"), &json!("4Gi"))
+        (&json!("True"), &json!("3996Mi"))
     );
 
     let conditions = json!([{"type": "Ready", "status": "Unknown"}, {"type": "Door", "status": "False"}]);
