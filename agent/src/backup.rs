@@ -1,17 +1,59 @@
-//! TEMPORARY
+//! `coracle backup` and `coracle restore`.
 
-use crate::Fatal;
+mod format;
+mod restore;
+mod save;
+mod swap;
+
+use std::path::PathBuf;
+
+use coracle_server::pki::{Authority, Credential};
+
+use crate::{Fatal, cli::FolderOptions, data_dir, session::print};
+
+const AUTHORITY: &str = "pki/ca.pem";
 
 #[derive(clap::Args)]
-pub struct BackupArgs {}
+pub struct BackupArgs {
+    /// The file to make or replace. It holds every key and Secret, unencrypted
+    #[arg(value_name = "FILE")]
+    file: PathBuf,
 
-#[derive(clap::Args)]
-pub struct RestoreArgs {}
-
-pub fn backup(_: BackupArgs) -> Result<(), Fatal> {
-    Ok(())
+    #[command(flatten)]
+    folder: FolderOptions,
 }
 
-pub fn restore(_: RestoreArgs) -> Result<(), Fatal> {
-    Ok(())
+#[derive(clap::Args)]
+pub struct RestoreArgs {
+    /// What `coracle backup` made
+    #[arg(value_name = "FILE")]
+    file: PathBuf,
+
+    #[command(flatten)]
+    folder: FolderOptions,
+
+    /// Replace the state and keys that the data folder has. They are kept in a folder inside it
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn backup(BackupArgs { file, folder }: BackupArgs) -> Result<(), Fatal> {
+    let objects = save::run(&data_dir::path(folder.data_dir)?, &file)?;
+    print(&format!("Saved {objects} objects, the keys and the manifests to {}. Keep it secret.", file.display()))
+}
+
+pub fn restore(RestoreArgs { file, folder, force }: RestoreArgs) -> Result<(), Fatal> {
+    let data = data_dir::path(folder.data_dir)?;
+    let restore::Restored { objects, kept } = restore::run(&file, &data, force)?;
+    let kept = kept.map(|folder| format!(" What was there is in {}.", folder.display())).unwrap_or_default();
+    print(&format!(
+        "Restored {objects} objects, the keys and the manifests to {}.{kept}\n\
+         Start the server with the settings that it had, and never beside the one that it replaces.",
+        data.display()
+    ))
+}
+
+/// Without it, a backup would restore a cluster that no agent trusts.
+fn is_authority(content: &[u8]) -> bool {
+    str::from_utf8(content).is_ok_and(|text| Credential::from_pem(text).and_then(Authority::new).is_ok())
 }

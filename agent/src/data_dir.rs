@@ -14,6 +14,8 @@ use nix::unistd::geteuid;
 use crate::Fatal;
 
 const SYSTEM: &str = "/var/lib/coracle";
+/// Exists while the folder may hold a mixture of two states.
+pub const RESTORING: &str = "restore.unfinished";
 /// The names in the folder. Each also stands for those that go on with `.` or `-`, such as `state.db-wal`.
 const OWN: [&str; 12] = [
     "containers",
@@ -55,6 +57,7 @@ impl DataDir {
     /// Makes the folder if need be, and holds it until the process ends.
     pub fn open(chosen: Option<PathBuf>, role: Role) -> Result<Self, Fatal> {
         let path = path(chosen)?;
+        refuse_half_restored(&path)?;
         let (other, command) = match role {
             Role::Server => (Role::Agent, "agent"),
             Role::Agent => (Role::Server, "server"),
@@ -66,7 +69,9 @@ impl DataDir {
                  or erase it with `coracle cleanup --purge`"
             )));
         }
-        Self::hold(&path)
+        let held = Self::hold(&path)?;
+        // Only now is it certain that no restore has begun meanwhile.
+        refuse_half_restored(&path).map(|()| held)
     }
 
     /// As [`DataDir::open`], whatever the folder's role.
@@ -114,6 +119,13 @@ impl DataDir {
         let entries = std::fs::read_dir(&self.path)?.collect::<io::Result<Vec<_>>>()?.into_iter();
         Ok(entries.filter(|entry| entry.file_name().to_str().is_some_and(is_own)).map(|entry| entry.path()).collect())
     }
+}
+
+pub fn refuse_half_restored(data: &Path) -> Result<(), Fatal> {
+    if data.join(RESTORING).exists() {
+        return Err(Fatal(format!("a restore to {} has not finished; run `coracle restore` again", data.display())));
+    }
+    Ok(())
 }
 
 /// The folder for sockets and pinned namespaces, given the data folder without links. Only root has a place in `/run`

@@ -7,4 +7,4 @@ mod interface;
 mod sqlite;
 
 pub use interface::*;
-pub use sqlite::{OpenError, Sqlite};
+pub use sqlite::{Export, Import, OpenError, Sqlite};
