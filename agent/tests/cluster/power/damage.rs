@@ -31,9 +31,10 @@ async fn a_garbled_file_is_rebuilt_or_named_with_the_remedy() {
 }
 
 #[tokio::test]
-async fn so_is_a_file_whose_first_half_is_sound() {
+async fn a_file_garbled_from_its_middle_is_rebuilt_or_named_with_the_remedy() {
     damage_each_file(|content| {
-        let half = content.len() / 2;
+        // Zeros at the end are room that is kept for later.
+        let half = content.iter().rposition(|byte| *byte != 0).unwrap_or(0) / 2;
         garble(&mut content[half..]);
     })
     .await;
@@ -64,7 +65,6 @@ async fn damage_each_file(damage: fn(&mut Vec<u8>)) {
     };
     assert!(["state.db", "pki/ca.pem"].iter().all(|name| files.contains(&name.into())), "{files:?}");
 
-    println!("{files:?}");
     let (mut faults, mut refusals, pods) = (Vec::new(), 0, whole.pods.count());
     for file in &files {
         let (mut boot, registry) = (device.boot(), start_registry(&device));

@@ -27,7 +27,7 @@ pub struct Switch {
 
 #[derive(Default)]
 struct Timing {
-    /// A little more than the work takes, as far as is known.
+    /// More than the work takes, as far as is known.
     window: Option<Duration>,
     during: usize,
     after: usize,
@@ -48,7 +48,7 @@ impl Switch {
         if outcome.is_some() {
             (timing.after, timing.window) = (timing.after + 1, Some(began.elapsed().mul_f64(1.2)));
         } else {
-            (timing.during, timing.window) = (timing.during + 1, Some(window.max(moment * 3 / 2)));
+            (timing.during, timing.window) = (timing.during + 1, Some(window.max(moment * 2)));
         }
         outcome
     }
