@@ -64,8 +64,11 @@ pub enum Write {
     Create(Bytes),
     /// Fails with [`Error::Conflict`] unless the key is at `expect`.
     Update { expect: Revision, value: Bytes },
+    /// An update that keeps what exists running, or leads to its deletion. A backend that is short of space takes it
+    /// from a reserve, for as long as that lasts. To any other it is a [`Write::Update`].
+    Upkeep { expect: Revision, value: Bytes },
     /// An update that need not reach the disk. It gets a revision and an event like any other, but after a
-    /// restart the key may be back at its last durable version.
+    /// restart the key may be back at its last durable version. It need not wait for the writes of other keys.
     Touch { expect: Revision, value: Bytes },
     /// Fails with [`Error::Conflict`] unless the key is at `expect`.
     Delete { expect: Revision },
@@ -89,6 +92,7 @@ pub enum Error {
     /// The revision has left the history, or this store never issued it.
     #[error("revision {0} is not in the history")]
     Gone(Revision),
+    /// There is no room for this write. Deletions, and updates that add nothing, are the last to be refused.
     #[error("{0}")]
     Full(String),
     /// The backend failed. The message names the cause and the remedy.

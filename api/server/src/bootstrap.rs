@@ -9,6 +9,19 @@ use serde_json::{Value, json};
 use crate::{Api, Failure, verbs::create};
 
 pub(crate) async fn ensure_built_ins(api: &Api) -> Result<(), Failure> {
+    // A cluster that has run before must start on a full disk, or nobody could delete anything.
+    let is_established =
+        api.objects.find(&kinds::NAMESPACE, &ObjectKey::cluster(kinds::NODE_LEASE_NAMESPACE)).await?.is_some();
+    match ensure_all(api).await {
+        Err(failure) if is_established && failure.code() == StatusCode::INSUFFICIENT_STORAGE => {
+            tracing::warn!("some built-in objects are missing or out of date until the next start: {failure}");
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+async fn ensure_all(api: &Api) -> Result<(), Failure> {
     let namespaces = ["default", "kube-system", "kube-public", kinds::NODE_LEASE_NAMESPACE]
         .map(|name| (&kinds::NAMESPACE, name, json!({})));
     let others = [

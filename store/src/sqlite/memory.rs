@@ -29,6 +29,13 @@ pub(super) struct State {
     touched: BTreeMap<Arc<str>, BTreeMap<String, Version>>,
     /// The batch being committed, in revision order. The table may or may not show it yet.
     pub committing: Vec<Change>,
+    /// The keys that the writer is at work on.
+    pub claimed: Vec<Key>,
+    /// The newest revision handed out, but for those of the writer's present batch. Those of a failed commit are not
+    /// taken back: it may have reached the disk.
+    pub issued: u64,
+    /// The last revision that a touch may take: it is reserved on disk, and below those of the writer's batch.
+    pub ceiling: u64,
 }
 
 #[derive(Clone)]
@@ -44,19 +51,58 @@ pub(super) type Corrections = BTreeMap<String, Option<Version>>;
 impl Memory {
     pub fn new(start: Revision) -> Arc<Self> {
         let history = History::new(start);
-        let state = State { revision: start, history, closed: false, touched: BTreeMap::new(), committing: Vec::new() };
+        let state = State {
+            revision: start,
+            history,
+            closed: false,
+            touched: BTreeMap::new(),
+            committing: Vec::new(),
+            claimed: Vec::new(),
+            issued: start.0,
+            ceiling: 0,
+        };
         Arc::new(Self { state: Mutex::new(state), filled: Notify::new() })
     }
 
-    /// Shows the committed batch to readers and watchers, all at once.
-    pub fn publish(&self, now: Instant) {
+    /// Ends the writer's batch, and shows what it has committed to readers and watchers, all at once.
+    pub fn publish(&self, issued: u64, reserved: u64, now: Instant) {
         let state = &mut *self.state.lock();
+        (state.claimed, state.issued, state.ceiling) = (Vec::new(), state.issued.max(issued), reserved);
+        let changes = std::mem::take(&mut state.committing);
+        self.show(state, changes, now);
+    }
+
+    /// Publishes a touch of a key that was read at `seen_at`, ahead of the batch being committed. Returns none if the
+    /// key is in that batch or has changed since, or if no revision is left.
+    pub fn overtake(
+        &self,
+        key: &Key,
+        seen_at: Revision,
+        event: impl FnOnce(Revision) -> Event,
+        now: Instant,
+    ) -> Option<Revision> {
+        let state = &mut *self.state.lock();
+        let has_changed = state.since(&key.collection, seen_at).ok()?.any(|event| event.name == key.name);
+        if has_changed || state.claimed.contains(key) || state.issued >= state.ceiling {
+            return None;
+        }
+        state.issued += 1;
+        let change =
+            Change { collection: key.collection.clone(), event: event(Revision(state.issued)), durable: false };
+        self.show(state, vec![change], now);
+        Some(state.revision)
+    }
+
+    fn show(&self, state: &mut State, changes: Vec<Change>, now: Instant) {
+        if changes.is_empty() {
+            return;
+        }
         // Trimming comes first, so that no event is dropped by its own publication, whatever its size.
         state.history.trim(now);
         if state.history.bytes() == 0 {
             self.filled.notify_one();
         }
-        for Change { collection, event, durable } in std::mem::take(&mut state.committing) {
+        for Change { collection, event, durable } in changes {
             let touched = state.touched.entry(collection.clone()).or_default();
             match event.version() {
                 Some(version) if !durable => touched.insert(event.name.clone(), version),

@@ -3,12 +3,18 @@
 //! `write` and `read` are plain synchronous code over `table` and `memory`. This file only decides where they run:
 //! on `threads`, or in the caller.
 
+mod backup;
 mod cursor;
 mod file;
 mod history;
+mod mark;
 mod memory;
 mod read;
+mod room;
 mod schema;
+mod snapshot;
+#[cfg(test)]
+mod stall_tests;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -22,6 +28,7 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::{task::JoinHandle, time::Instant};
 
+pub use self::backup::{Export, Import};
 pub use self::file::OpenError;
 use self::{
     cursor::Cursor,
@@ -50,9 +57,9 @@ enum Engine {
 
 impl Sqlite {
     /// Opens, creates or migrates the database at `path`, which nobody else may have open. It blocks, and needs no
-    /// runtime. The files `-wal`, `-shm` and `-lock` appear beside it.
+    /// runtime. The files `-wal`, `-shm`, `-lock` and `-mark` appear beside it.
     pub fn open(path: &Path) -> Result<Self, OpenError> {
-        let (threads, memory) = Threads::start(path)?;
+        let (threads, memory) = Threads::start(Writer::open(path)?)?;
         Ok(Self::new(Engine::Threads(threads), memory))
     }
 
@@ -81,13 +88,28 @@ impl Sqlite {
         Self::inline(writer.connection)
     }
 
+    /// For an owner who cannot be sure to hold the last reference. Dropping the result blocks until the queued writes
+    /// are done and the database is whole without its log. Later writes fail.
+    #[must_use = "the writes end when this is dropped"]
+    pub fn closing(self: &Arc<Self>) -> impl Drop + use<> {
+        struct Closing(Arc<Sqlite>);
+        impl Drop for Closing {
+            fn drop(&mut self) {
+                if let Engine::Threads(threads) = &self.0.engine {
+                    threads.end_writes();
+                }
+            }
+        }
+        Closing(self.clone())
+    }
+
     /// Drops all history, as five quiet minutes would.
     pub fn expire_history(&self) {
         self.memory.state.lock().history.clear();
     }
 
     fn inline(connection: Connection) -> Self {
-        let writer = Writer::start(connection).expect("a database in memory needs only memory");
+        let writer = Writer::start(connection, None).expect("a database in memory needs only memory");
         let memory = writer.memory.clone();
         Self::new(Engine::Inline(Box::new(Mutex::new(Some(writer)))), memory)
     }
@@ -149,7 +171,15 @@ impl Store for Sqlite {
     async fn write(&self, key: &Key, write: Write) -> Result<Revision, Error> {
         self.ensure_sweeper();
         match &self.engine {
-            Engine::Threads(threads) => threads.write(key.clone(), write).await,
+            Engine::Threads(threads) => {
+                if let Write::Touch { expect, value } = &write {
+                    let (key, expect, value, now) = (key.clone(), *expect, value.clone(), Instant::now());
+                    if let Some(revision) = threads.read(move |reader| reader.touch(&key, expect, &value, now)).await? {
+                        return Ok(revision);
+                    }
+                }
+                threads.write(key.clone(), write).await
+            }
             Engine::Inline(writer) => {
                 let outcome = writer.lock().as_mut().ok_or_else(closed)?.apply(&[(key.clone(), write)]).remove(0);
                 // Watchers get a turn, as they would during a sync.

@@ -1,12 +1,14 @@
 //! Reads: a snapshot of the table, corrected from memory to one published revision. None waits for a commit.
+//! A touch is a read and a change of memory, so it is here too.
 
 use rusqlite::Connection;
+use tokio::time::Instant;
 
 use super::{
     memory::{Corrections, Memory},
     table,
 };
-use crate::{Error, Key, Page, Revision, Scan, Version};
+use crate::{Error, Event, Key, Page, Revision, Scan, Version};
 
 /// A page ends with the entry that reaches this many bytes.
 const PAGE_BYTES: usize = 256 << 10;
@@ -18,9 +20,24 @@ pub(super) struct Reader<'a> {
 
 impl Reader<'_> {
     pub fn get(&self, key: &Key) -> Result<Option<Version>, Error> {
+        Ok(self.get_with_revision(key)?.1)
+    }
+
+    /// Makes a touch without the writer. Returns none if it has to take its turn there after all.
+    pub fn touch(&self, key: &Key, expect: Revision, value: &[u8], now: Instant) -> Result<Option<Revision>, Error> {
+        let (seen_at, previous) = self.get_with_revision(key)?;
+        if previous.as_ref().map(|version| version.revision) != Some(expect) {
+            return Err(Error::Conflict);
+        }
+        let value = Some(bytes::Bytes::copy_from_slice(value));
+        let event = |revision| Event { name: key.name.clone(), revision, value, previous };
+        Ok(self.memory.overtake(key, seen_at, event, now))
+    }
+
+    fn get_with_revision(&self, key: &Key) -> Result<(Revision, Option<Version>), Error> {
         table::transaction(self.connection, || {
-            let (_, mut corrections) = self.pin(&key.collection, None, &|name| name == key.name)?;
-            corrections.remove(&key.name).map_or_else(|| Ok(table::get(self.connection, key)?), Ok)
+            let (revision, mut corrections) = self.pin(&key.collection, None, &|name| name == key.name)?;
+            Ok((revision, corrections.remove(&key.name).map_or_else(|| table::get(self.connection, key), Ok)?))
         })
     }
 

@@ -105,16 +105,15 @@ pub(super) fn remedy(error: &rusqlite::Error) -> &'static str {
         Some(ErrorCode::SystemIoFailure) => "check its disk for faults and free space",
         Some(ErrorCode::OutOfMemory) => "free some memory",
         Some(ErrorCode::TooBig) => "store a smaller value",
-        _ => "restore it from a backup",
+        _ => "put a backup in its place with `coracle restore FILE --force`",
     }
 }
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        let message = format!("the database failed: {error}; {}", remedy(&error));
         match error.sqlite_error_code() {
-            Some(ErrorCode::DiskFull) => Self::Full(message),
-            _ => Self::Unavailable(message),
+            Some(ErrorCode::DiskFull) => super::room::full(),
+            _ => Self::Unavailable(format!("the database failed: {error}; {}", remedy(&error))),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The two threads that keep SQLite off the async workers: one writes and one reads. Idle, they never wake.
 
 use std::{
-    path::Path,
     sync::Arc,
     thread::{self, JoinHandle},
 };
@@ -13,7 +12,7 @@ use tokio::{
 };
 
 use super::{
-    file::{self, DatabaseFile, OpenError},
+    file::OpenError,
     memory::{Memory, closed},
     read::Reader,
     write::{Outcome, Writer},
@@ -35,18 +34,16 @@ struct WriteJob {
 /// Fields drop in order: the queues close, and then each thread finishes what is queued and is joined.
 pub(super) struct Threads {
     reads: mpsc::Sender<ReadJob>,
-    writes: mpsc::Sender<WriteJob>,
+    /// Empty after [`Threads::end_writes`].
+    writer: Mutex<Option<(mpsc::Sender<WriteJob>, Joined)>>,
     _reader: Joined,
-    _writer: Joined,
 }
 
 impl Threads {
-    pub fn start(path: &Path) -> Result<(Self, Arc<Memory>), OpenError> {
-        let file = Arc::new(DatabaseFile::lock(path)?);
-        let writer = Writer::start(file.open_for_writing()?).map_err(|error| file.sql_failure(&error))?;
-        let memory = writer.memory.clone();
-        // Held for each read, so that the writer can find a moment without one.
-        let reading = Arc::new(Mutex::new(file.connect()?));
+    /// Takes a writer that came from [`Writer::open`].
+    pub fn start(writer: Writer) -> Result<(Self, Arc<Memory>), OpenError> {
+        let room = writer.room.as_ref().expect("a database that was opened is on a disk");
+        let (file, reading, memory) = (room.file.clone(), room.reading.clone(), writer.memory.clone());
         let spawn =
             |name: &str, body: Box<dyn FnOnce() + Send>| match thread::Builder::new().name(name.into()).spawn(body) {
                 Ok(thread) => Ok(Joined(Some(thread))),
@@ -57,21 +54,18 @@ impl Threads {
         let (reads, mut read_jobs) = mpsc::channel::<ReadJob>(QUEUE);
         let (writes, write_jobs) = mpsc::channel(QUEUE);
 
-        let (connection, shared) = (reading.clone(), memory.clone());
+        let (locked, shared) = (file.clone(), memory.clone());
         let read_all = move || {
             while let Some(job) = read_jobs.blocking_recv() {
-                job(&Reader { connection: &connection.lock(), memory: &shared });
+                job(&Reader { connection: &reading.lock(), memory: &shared });
             }
+            // The connection closes before the lock is given up.
+            drop(reading);
+            drop(locked);
         };
         reader_thread = spawn("store-read", Box::new(read_all))?;
-        let locked = file.clone();
-        let write_all = move || {
-            write_all(writer, write_jobs, &locked, &reading);
-            // Both connections close before the lock is given up.
-            drop(reading);
-        };
-        writer_thread = spawn("store-write", Box::new(write_all))?;
-        Ok((Self { reads, writes, _reader: reader_thread, _writer: writer_thread }, memory))
+        writer_thread = spawn("store-write", Box::new(move || write_all(writer, write_jobs)))?;
+        Ok((Self { reads, writer: Mutex::new(Some((writes, writer_thread))), _reader: reader_thread }, memory))
     }
 
     pub async fn read<T: Send + 'static>(
@@ -91,18 +85,21 @@ impl Threads {
     pub async fn write(&self, key: Key, write: Write) -> Outcome {
         let (reply, answer) = oneshot::channel();
         let job = WriteJob { write: (key, write), reply, runtime: Handle::current() };
-        self.writes.send(job).await.map_err(|_| closed())?;
+        let queue = self.writer.lock().as_ref().ok_or_else(closed)?.0.clone();
+        queue.send(job).await.map_err(|_| closed())?;
+        drop(queue);
         answer.await.map_err(|_| closed())?
+    }
+
+    /// Blocks until the queued writes are done and the writer has closed.
+    pub fn end_writes(&self) {
+        let writer = self.writer.lock().take();
+        drop(writer);
     }
 }
 
 /// Commits together whatever has queued up during the commit before.
-fn write_all(
-    mut writer: Writer,
-    mut queue: mpsc::Receiver<WriteJob>,
-    file: &DatabaseFile,
-    reading: &Mutex<rusqlite::Connection>,
-) {
+fn write_all(mut writer: Writer, mut queue: mpsc::Receiver<WriteJob>) {
     let mut jobs = Vec::new();
     while queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
         let runtime = jobs[0].runtime.clone();
@@ -114,14 +111,10 @@ fn write_all(
             for (reply, outcome) in replies.drain(..outcomes.len()).zip(outcomes) {
                 let _ = reply.send(outcome);
             }
-            if file.log_is_too_large() {
-                let _no_reads = reading.lock();
-                if let Err(error) = file::truncate_log(&writer.connection) {
-                    tracing::warn!("cannot shrink the write-ahead log: {}", Error::from(error));
-                }
-            }
+            writer.tidy();
         }
     }
+    writer.close();
 }
 
 struct Joined(Option<JoinHandle<()>>);

@@ -2,6 +2,7 @@
 
 mod contract;
 mod crash;
+mod damage;
 mod on_disk;
 mod retention;
 mod shorthand;

@@ -14,13 +14,13 @@ use tokio::task::JoinSet;
 
 use crate::shorthand::*;
 
-fn place() -> (TempDir, PathBuf) {
+pub fn place() -> (TempDir, PathBuf) {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("db");
     (folder, path)
 }
 
-fn refusal(path: &Path) -> OpenError {
+pub fn refusal(path: &Path) -> OpenError {
     let error = Sqlite::open(path).err().expect("it must not open");
     let message = error.to_string();
     assert!(message.contains(path.to_str().unwrap()) && message.contains("; ") && !message.contains('\n'), "{message}");
@@ -33,7 +33,7 @@ fn only_the_owner_can_read_the_files_even_of_a_restored_copy() {
     for _ in 0..2 {
         let store = Sqlite::open(&path).unwrap();
         let files = fs::read_dir(&folder).unwrap().map(|file| file.unwrap().metadata().unwrap());
-        assert_eq!(files.map(|file| file.permissions().mode() & 0o777).collect::<Vec<_>>(), [0o600; 4]);
+        assert_eq!(files.map(|file| file.permissions().mode() & 0o777).collect::<Vec<_>>(), [0o600; 5]);
         drop(store);
         fs::set_permissions(&path, Permissions::from_mode(0o644)).unwrap();
     }
@@ -95,7 +95,7 @@ async fn touches_reads_and_conflicts_write_nothing() {
 }
 
 #[tokio::test]
-async fn dropping_the_store_finishes_abandoned_writes_and_leaves_no_log() {
+async fn dropping_the_store_finishes_abandoned_writes_and_needs_its_log_no_more() {
     let (folder, path) = place();
     let store = Sqlite::open(&path).unwrap();
     for index in 0..20 {
@@ -104,7 +104,7 @@ async fn dropping_the_store_finishes_abandoned_writes_and_leaves_no_log() {
         tokio::select! { biased; _ = write => {}, () = async {} => {} }
     }
     drop(store);
-    assert!(!folder.path().join("db-wal").exists());
+    fs::remove_file(folder.path().join("db-wal")).unwrap();
     assert_eq!(Sqlite::open(&path).unwrap().count(&all("c:")).await, Ok(20));
 }
 
@@ -139,4 +139,39 @@ async fn a_log_that_an_outside_reader_held_back_shrinks_afterwards() {
     put(store, "c:a", "1").await;
     put(store, "c:a", "2").await;
     assert!(log() < 5 << 20);
+}
+
+#[tokio::test]
+async fn the_files_shrink_to_their_reserve_after_mass_deletion_whatever_a_watcher_does() {
+    let (folder, path) = place();
+    let size = || fs::read_dir(&folder).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>();
+    let store = Sqlite::open(&path).unwrap();
+    let (empty, _unread) = (size(), store.watch(&range("c:"), None).await.unwrap());
+    assert!((5 << 20..6 << 20).contains(&empty), "{empty}");
+    let mut revisions = Vec::new();
+    for index in 0..200 {
+        revisions.push(put(&store, &format!("c:{index}"), vec![index; 100 << 10]).await);
+    }
+    assert!((empty + (19 << 20)..empty + (21 << 20)).contains(&size()), "{}", size());
+    for (index, revision) in revisions.into_iter().enumerate().take(199) {
+        delete(&store, &format!("c:{index}"), revision).await;
+    }
+    drop(store);
+    assert!((empty..empty + (3 << 19)).contains(&size()), "{}", size());
+    let last = Sqlite::open(&path).unwrap().get(&key("c:199")).await.unwrap().unwrap();
+    assert!(last.value == vec![199; 100 << 10]);
+}
+
+#[tokio::test]
+async fn a_store_that_is_still_shared_can_be_made_whole_without_its_log() {
+    let (folder, path) = place();
+    let store = Arc::new(Sqlite::open(&path).unwrap());
+    let revision = put(&*store, "c:a", "1").await;
+    drop(store.closing());
+    assert!(matches!(store.write(&key("c:b"), Write::Create("".into())).await, Err(Error::Unavailable(_))));
+    let copy = folder.path().join("copy");
+    fs::copy(&path, &copy).unwrap();
+    for store in [&*store, &Sqlite::open(&copy).unwrap()] {
+        assert_eq!(store.get(&key("c:a")).await, Ok(Some(version("1", revision))));
+    }
 }

@@ -1,12 +1,19 @@
 //! The one read-change-write step under update, patch, bind and delete.
 
 use coracle_client::ObjectKey;
-use coracle_model::{Kind, fields::Managers, kinds::NAMESPACE};
+use coracle_model::{
+    Kind,
+    fields::Managers,
+    kinds::{NAMESPACE, NODE},
+};
 use coracle_store::{Revision, Write};
 use serde_json::Value;
 
 use super::{items, take_metadata, text};
 use crate::{Api, Failure, objects::Stored};
+
+/// The most that one write may add to an object and still count as upkeep.
+const MAX_UPKEEP: usize = 32 << 10;
 
 /// An object as it was read, for a change that is to be made to exactly this version.
 pub(super) struct Current<'a> {
@@ -72,6 +79,9 @@ impl<'a> Current<'a> {
             let write = match removed {
                 true => Write::Delete { expect },
                 false if is_heartbeat => Write::Touch { expect, value },
+                false if value.len() <= self.stored.bytes.len() + MAX_UPKEEP && is_upkeep(kind, new, &self.value) => {
+                    Write::Upkeep { expect, value }
+                }
                 false => Write::Update { expect, value },
             };
             self.api.objects.write(kind, self.key, write).await?
@@ -87,6 +97,14 @@ pub(super) fn encode(kind: &'static Kind, object: &mut Value, managers: &mut Man
         take_metadata(object, "managedFields").filter(|_| managers.are_optional()).ok_or(failure)?;
         Stored::encode(kind, object, Revision(0))
     })
+}
+
+/// Whether a change must go on while the disk is full: it belongs to a deletion, or tells how something is doing. The
+/// taints of a Node are how the cluster learns of that very disk.
+fn is_upkeep(kind: &Kind, new: &Value, old: &Value) -> bool {
+    new["metadata"]["deletionTimestamp"].is_string()
+        || *kind == NODE
+        || (!kind.is_custom() && new["status"] != old["status"])
 }
 
 fn is_released(kind: &Kind, object: &Value) -> bool {
