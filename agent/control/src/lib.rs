@@ -75,6 +75,7 @@ pub async fn run_with(scheduler: scheduler::Scheduler, context: Context, setting
     for controller in controllers {
         tasks.spawn(driver::drive(controller, context.clone()));
     }
+    tasks.spawn(event_expiry::run(context.client, context.clock, event_expiry::MAX_EVENTS));
     tasks.spawn(async move { scheduler.run().await });
     tasks.join_all().await;
 }
@@ -140,6 +141,9 @@ mod tests {
         assert!(cluster.find::<core::Namespace>("a").await.is_none());
         // The node sends no heartbeat, and is given up on.
         cluster.run_for(Duration::from_secs(60)).await;
+        // Its Events expire.
+        cluster.run_for(Duration::from_secs(3700)).await;
+        assert!(cluster.list::<core::Event>().await.is_empty());
 
         cluster.faults.forget_calls();
         cluster.run_for(Duration::from_secs(3600)).await;

@@ -2,10 +2,12 @@
 //!
 //! Recording never waits. Events are delivered one at a time from a bounded queue, and may be lost.
 
+mod changes;
+
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use coracle_clock::{Clock, Instant, Timestamp};
-use coracle_model::{Kind, kinds};
+use coracle_model::{Kind, kinds, names::stable_hash};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -15,8 +17,10 @@ const QUEUE: usize = 1000;
 const TRIES: u32 = 12;
 const TRY_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_MESSAGE: usize = 1024;
-/// How many objects' allowances, and how many Events, are remembered.
+/// How many Events are remembered.
 const MEMORY: usize = 256;
+/// How many allowances that are not whole are remembered. One that is forgotten is whole again.
+const ALLOWANCES: usize = 4096;
 /// One object gets this many Events of one severity at once, and then one for each `REFILL`.
 const BURST: u32 = 25;
 const REFILL: Duration = Duration::from_secs(300);
@@ -40,8 +44,8 @@ pub struct Delivery {
     queue: mpsc::Receiver<Box<Note>>,
     /// Most recently used last.
     series: VecDeque<Series>,
-    /// For an object's UID and a severity: when its allowance will be whole again.
-    allowances: VecDeque<(String, Severity, Instant)>,
+    /// For the hash of an object's UID and a severity: when its allowance will be whole again.
+    allowances: VecDeque<(u64, Instant)>,
     last_suffix: i128,
 }
 
@@ -147,14 +151,13 @@ impl Delivery {
 
     fn spend_allowance(&mut self, what: &What) -> bool {
         let now = Instant::now();
-        let known =
-            self.allowances.iter().rposition(|(uid, severity, _)| (uid, *severity) == (&what.uid, what.severity));
+        let subject = stable_hash(&[what.uid.as_bytes(), &[what.severity as u8]]);
+        self.allowances.retain(|(_, whole_at)| *whole_at > now);
+        self.allowances.shrink_to(2 * self.allowances.len());
+        let known = self.allowances.iter().rposition(|(other, _)| *other == subject);
         let whole_at = known.and_then(|index| self.allowances.remove(index)).map_or(now, |(.., at)| at.max(now));
         let allowed = whole_at - now <= REFILL * (BURST - 1);
-        remember(
-            &mut self.allowances,
-            (what.uid.clone(), what.severity, if allowed { whole_at + REFILL } else { whole_at }),
-        );
+        remember(&mut self.allowances, ALLOWANCES, (subject, if allowed { whole_at + REFILL } else { whole_at }));
         allowed
     }
 
@@ -166,12 +169,12 @@ impl Delivery {
             Series { name: format!("{stem}.{:x}", self.last_suffix), what, first: at, count: 0 }
         });
         series.count = series.count.saturating_add(1);
-        remember(&mut self.series, series)
+        remember(&mut self.series, MEMORY, series)
     }
 }
 
-fn remember<T>(recent: &mut VecDeque<T>, item: T) -> &T {
-    if recent.len() == MEMORY {
+fn remember<T>(recent: &mut VecDeque<T>, most: usize, item: T) -> &T {
+    if recent.len() == most {
         recent.pop_front();
     }
     recent.push_back(item);
@@ -227,6 +230,21 @@ mod tests {
         async fn send(&self, _: Request<Bytes>) -> Result<Response<Body>, TransportError> {
             Err(TransportError::Refused("away".into()))
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn many_objects_that_fail_steadily_get_one_event_each_in_five_minutes() {
+        let (recorder, mut delivery) = Recorder::new(Clock::starting_at(Timestamp::UNIX_EPOCH));
+        recorder.warning(&Pod::default(), "Unhealthy", "");
+        let (mut what, mut allowed) = (delivery.queue.recv().await.unwrap().what, 0);
+        for _ in 0..=40 {
+            for uid in 0..300 {
+                what.uid = uid.to_string();
+                allowed += u32::from(delivery.spend_allowance(&what));
+            }
+            tokio::time::sleep(Duration::from_secs(30)).await;
+        }
+        assert_eq!(allowed, 300 * (BURST + 20 / 5));
     }
 
     #[tokio::test(start_paused = true)]

@@ -29,7 +29,9 @@ use parking_lot::Mutex;
 use self::plan::Why;
 use crate::driver::{Controller, ErrorPolicy, Turn};
 
-const MAX_FINISHED: usize = 12_500;
+/// Kubernetes keeps 12,500. Each is held whole in the server's memory and keeps its logs on its node. No Job needs them:
+/// it counts a pod in its own status before it lets go of it.
+const MAX_FINISHED: usize = 500;
 /// How long a node must be missing, so that one which registers anew keeps its pods.
 const QUARANTINE: Duration = Duration::from_secs(40);
 /// How many pods are collected at once.

@@ -40,13 +40,21 @@ pub(super) fn is_kept(pod: &Pod) -> bool {
     pod.is_finished() && !is_released(pod)
 }
 
-/// The finished pods beyond `limit`: those that a node evicted go first, and then the oldest.
+/// The finished pods beyond `limit`: those that a node evicted go first, and then those that ended first.
 pub(super) fn surplus(pods: impl Iterator<Item = Arc<Pod>>, limit: usize) -> Vec<Arc<Pod>> {
     let mut kept: Vec<_> = pods.filter(|pod| is_kept(pod)).collect();
     let reason = |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.reason.as_deref() == Some("Evicted"));
-    kept.sort_by_key(|pod| (!(pod.phase() == "Failed" && reason(pod)), pod.created_at()));
+    kept.sort_by_cached_key(|pod| (!(pod.phase() == "Failed" && reason(pod)), ended_at(pod)));
     kept.truncate(kept.len().saturating_sub(limit));
     kept
+}
+
+/// By its creation alone, a pod that ran for long would lose its logs the moment that it ended.
+fn ended_at(pod: &Pod) -> Timestamp {
+    let containers = pod.status.iter().flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
+    let ends =
+        containers.flatten().flatten().filter_map(|it| it.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref());
+    ends.map(|end| end.0).fold(pod.created_at(), Timestamp::max)
 }
 
 /// To be sent in order. The pod fails before it goes, so that whoever holds it by a finalizer sees how it ended.
@@ -96,12 +104,13 @@ mod tests {
     }
 
     #[test]
-    fn the_surplus_is_the_evicted_and_then_the_oldest() {
+    fn the_surplus_is_the_evicted_and_then_the_first_to_end() {
         let made = |name, year: u32, phase| {
             pod(name).metadata("creationTimestamp", format!("{year}-01-01T00:00:00Z")).status("phase", phase)
         };
+        let ended = json!({"terminated": {"exitCode": 0, "finishedAt": "2003-01-01T00:00:00Z"}});
         let pods = [
-            made("new", 2003, "Succeeded"),
+            made("long", 2000, "Succeeded").status("containerStatuses", json!([{"state": ended}])),
             made("old", 2002, "Failed"),
             made("evicted", 2004, "Failed").status("reason", "Evicted"),
             made("running", 2001, "Running"),
