@@ -44,6 +44,8 @@ pub async fn run(options: ServerOptions, pulses: Pulses) -> Result<(), Fatal> {
     let authority = Arc::new(credentials::ensure_authority(&data)?);
     let token_key = Some(credentials::ensure_token_key(&data)?);
     let store = Arc::new(Sqlite::open(&data.join(Role::Server.mark()))?);
+    // The API and the local node refer to each other, so the store is never dropped.
+    let _closing = store.closing();
     let service_cidr = (options.service_cidr.address, options.service_cidr.prefix_length);
     let api_settings = coracle_server::Settings { service_cidr, token_key, pulses: pulses.clone() };
     let api = Api::start_with(store, clock.clone(), random.clone(), api_settings).await?;

@@ -76,7 +76,10 @@ impl Store for Recorded {
             return Err(Error::Unavailable("the server has crashed".into()));
         }
         let value = match &write {
-            Write::Create(value) | Write::Update { value, .. } | Write::Touch { value, .. } => Some(value.clone()),
+            Write::Create(value)
+            | Write::Update { value, .. }
+            | Write::Upkeep { value, .. }
+            | Write::Touch { value, .. } => Some(value.clone()),
             Write::Delete { .. } => None,
         };
         let revision = at_once(self.sqlite.write(key, write))?;

@@ -1,8 +1,5 @@
 //! `coracle backup` and `coracle restore`.
 
-#[path = "formats.rs"]
-mod formats;
-
 use std::{fs, os::unix::fs::MetadataExt};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};

@@ -6,6 +6,7 @@ mod backup;
 mod cleanup;
 mod containers;
 mod doctor;
+mod formats;
 mod full_disk;
 mod harness;
 mod host;

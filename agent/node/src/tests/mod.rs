@@ -1,12 +1,12 @@
 //! The whole node against the real API server, on fakes and the paused clock.
 
 mod endings;
-mod shutdown;
 mod ephemeral;
 mod faults;
 mod hooks;
 mod lifecycle;
 mod registration;
+mod shutdown;
 mod volumes;
 
 use std::{sync::Arc, time::Duration};
