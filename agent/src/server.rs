@@ -37,7 +37,17 @@ pub async fn run(options: ServerOptions, pulses: Pulses) -> Result<(), Fatal> {
     let data = Arc::new(DataDir::open(options.node.data_dir.clone(), Role::Server)?);
     let listener = listen(options.listen).await?;
     let is_first = !data.join(Role::Server.mark()).exists();
-    let name = known_name(&options.node, &data, is_first)?;
+    // A cluster that exists must come up even if its disk is full.
+    let try_to = |written: Result<(), Fatal>| match written {
+        Err(Fatal(why)) if !is_first => {
+            tracing::warn!("{why}");
+            Ok(false)
+        }
+        written => written.map(|()| true),
+    };
+    let keep_name =
+        |name: String| try_to(credentials::write(&data.join("node-name"), &format!("{name}\n"))).map(|_| name);
+    let name = known_name(&options.node, &data, is_first)?.map(keep_name).transpose()?;
     let manifests = manifests_folder(options.manifests.as_deref(), &data)?;
     let ((last_date, clock), random) = (LastDate::recall(&data, Clock::system()), Random::system());
 
@@ -54,19 +64,10 @@ pub async fn run(options: ServerOptions, pulses: Pulses) -> Result<(), Fatal> {
 
     let name = match name {
         Some(name) => name,
-        None => recover_name(&options.node, &client("node")).await?,
+        None => keep_name(recover_name(&options.node, &client("node")).await?)?,
     };
     let names = credentials::server_names(&options, &name);
     let tls = Tls::new(process::crypto_provider(), authority.clone(), clock.clone(), names)?;
-    // A cluster that exists must come up even if its disk is full.
-    let try_to = |written: Result<(), Fatal>| match written {
-        Err(Fatal(why)) if !is_first => {
-            tracing::warn!("{why}");
-            Ok(false)
-        }
-        written => written.map(|()| true),
-    };
-    try_to(credentials::write(&data.join("node-name"), &format!("{name}\n")))?;
 
     let labels = [(OWN_NODE_LABEL.to_owned(), "true".to_owned())].into();
     let wires = node::Wires { client: client("node"), recorder: recorder.clone(), pulses: pulses.clone() };

@@ -92,10 +92,10 @@ async fn the_commands_take_a_kubeconfig_that_holds_a_token() {
     let site = Site::unprivileged();
     let _server = Server::start(&site, &[]).await;
     fs::write(site.path("tool"), site.ask(&["kubeconfig", "tool", "--role=cluster-admin"])).unwrap();
-    eventually("the status names the node", async || {
+    eventually("the status counts the node", async || {
         let output = site.command(&["status"]).env("KUBECONFIG", site.path("tool")).output().unwrap();
         assert_eq!(String::from_utf8_lossy(&output.stderr), "");
-        String::from_utf8_lossy(&output.stdout).contains("till").then_some(())
+        String::from_utf8_lossy(&output.stdout).contains("1 ready").then_some(())
     })
     .await;
 }
