@@ -1,5 +1,7 @@
 //! `coracle server`: the store, the API, the controllers and a node, wired together in one process.
 
+mod announce;
+
 use std::{
     io::ErrorKind,
     net::SocketAddr,
@@ -75,6 +77,7 @@ pub async fn run(options: ServerOptions, pulses: Pulses) -> Result<(), Fatal> {
     api.connect_node(&name, local.node.endpoint());
     try_to(tokens::ensure_file(&client("tokens"), authority.fingerprint()?, &data.join("join-token")).await)?;
     let address = listener.local_addr()?;
+    tokio::task::spawn_blocking(move || announce::addresses(address.ip()));
     let mut admin = Admin::new(&data, authority.clone(), address);
     let has_kubeconfig = try_to(admin.ensure(clock.now()))?;
     tracing::info!("coracle {} serves https://{address} and is the node {name}", env!("CARGO_PKG_VERSION"));
