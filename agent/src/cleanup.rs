@@ -29,6 +29,9 @@ pub fn run(CleanupArgs { folder, purge }: CleanupArgs) -> Result<(), Fatal> {
         return Err(Fatal(format!("{} is not a data folder of coracle; name that with --data-dir", path.display())));
     }
     // Pods can outlive their data folder, and are then found by what they have in /run.
+    if !path.exists() && !data_dir::run_dir(&std::path::absolute(&path)?).exists() {
+        return session::print(&format!("There is no data folder {}, and nothing of one to remove.", path.display()));
+    }
     let purge = purge || !path.exists();
     let data = DataDir::hold(&path)?;
     process::run_briefly(remove_pods(&data))?;

@@ -16,21 +16,9 @@ use crate::Fatal;
 const SYSTEM: &str = "/var/lib/coracle";
 /// Exists while the folder may hold a mixture of two states.
 pub const RESTORING: &str = "restore.unfinished";
-/// The names in the folder. Each also stands for those that go on with `.` or `-`, such as `state.db-wal`.
-const OWN: [&str; 12] = [
-    "containers",
-    "image-store",
-    "images",
-    "join-token",
-    "kubeconfig",
-    "lock",
-    "manifests",
-    "node",
-    "pki",
-    "restore",
-    "run",
-    "state.db",
-];
+/// The names in the folder, but for `lock`. One that ends with `*` stands for all that begin so.
+const OWN: &str = "containers image-store images join-token kubeconfig manifests node node-name pki restore \
+    restore.unfinished restore-replaced-* run state.db state.db-* state.db.schema-*";
 
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -95,7 +83,7 @@ impl DataDir {
             Ok(()) => Ok(Self { path: path.canonicalize().map_err(unusable)?, _lock: lock }),
             Err(TryLockError::Error(error)) => Err(unusable(error)),
             Err(TryLockError::WouldBlock) => Err(Fatal(format!(
-                "another coracle is using the data folder {}; stop it, or choose another with --data-dir",
+                "another coracle is using the data folder {}; stop it first, or name another folder with --data-dir",
                 path.display()
             ))),
         }
@@ -110,14 +98,15 @@ impl DataDir {
     }
 
     /// What coracle has put in the folder, which a user may have chosen to share with other files.
+    /// The lock comes last, as it is what tells a data folder from another.
     pub fn own_entries(&self) -> io::Result<Vec<PathBuf>> {
         let is_own = |name: &str| {
-            OWN.iter()
-                .filter_map(|own| name.strip_prefix(own))
-                .any(|rest| rest.is_empty() || rest.starts_with(['.', '-']))
+            let name = name.strip_suffix(coracle_files::DRAFT_SUFFIX).unwrap_or(name);
+            OWN.split(' ').any(|own| own.strip_suffix('*').map_or(name == own, |start| name.starts_with(start)))
         };
         let entries = std::fs::read_dir(&self.path)?.collect::<io::Result<Vec<_>>>()?.into_iter();
-        Ok(entries.filter(|entry| entry.file_name().to_str().is_some_and(is_own)).map(|entry| entry.path()).collect())
+        let own = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_own)).map(|entry| entry.path());
+        Ok(own.chain([self.join("lock")]).collect())
     }
 }
 

@@ -20,6 +20,7 @@ use coracle_client::{
 };
 use coracle_clock::Clock;
 use coracle_node::Node;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -42,10 +43,13 @@ use crate::{
 const TO_BEGIN: Duration = Duration::from_secs(5);
 /// More than the node gives its pods.
 const TO_END: Duration = Duration::from_secs(45);
+const MAX_CALLERS: usize = 16;
 
 pub fn stop_pods(options: FolderOptions) -> Result<(), Fatal> {
     let path = data_dir::path(options.data_dir)?;
-    let Ok(path) = path.canonicalize() else { return Ok(()) };
+    let Ok(path) = path.canonicalize() else {
+        return crate::session::print(&format!("There is no data folder {}, and so no pod to stop.", path.display()));
+    };
     process::run_briefly(async {
         // A coracle that is just starting has the lock before it has the socket.
         for _ in 0..50 {
@@ -70,15 +74,16 @@ pub async fn serve(data: &DataDir, node: &Node) -> Infallible {
     let listener = File::open(data.run_dir()).and_then(|folder| bind(socket_in(&folder)));
     let Err(error): io::Result<Infallible> = async {
         let listener = listener?;
+        // Each caller is greeted at once, or it would take the node for hung.
+        let mut callers = FuturesUnordered::new();
         loop {
-            let Ok((mut caller, _)) = listener.accept().await else {
-                sleep(Duration::from_secs(1)).await;
-                continue;
-            };
-            tracing::info!("stopping every pod; they start again when coracle does");
-            let _ = caller.write_u8(0).await;
-            node.shut_down().await;
-            let _ = caller.write_u8(0).await;
+            tokio::select! {
+                Some(()) = callers.next() => {}
+                accepted = listener.accept(), if callers.len() < MAX_CALLERS => match accepted {
+                    Ok((caller, _)) => callers.push(answer(caller, node)),
+                    Err(_) => sleep(Duration::from_secs(1)).await,
+                },
+            }
         }
     }
     .await;
@@ -87,6 +92,13 @@ pub async fn serve(data: &DataDir, node: &Node) -> Infallible {
         data.run_dir().display()
     );
     std::future::pending().await
+}
+
+async fn answer(mut caller: UnixStream, node: &Node) {
+    tracing::info!("stopping every pod; they start again when coracle does");
+    let _ = caller.write_u8(0).await;
+    node.shut_down().await;
+    let _ = caller.write_u8(0).await;
 }
 
 /// By its folder's descriptor, since a socket's path may have only 107 bytes.

@@ -46,7 +46,7 @@ fn contact(it: &mut Explanation, node: &Node, snapshot: &Snapshot) {
                 Some(seconds) => {
                     let text = format!("Its heartbeat is late, after {seconds}s of silence: it may be going offline.");
                     it.find(Health::Notice, "Late", text);
-                    it.advise("If that lasts and it stays online, check its clock.");
+                    it.advise("If that lasts, check its way to the server, and if it stays online, its clock.");
                 }
                 None => it.find(Health::Ok, "Ready", "It is online and ready."),
             }

@@ -136,7 +136,7 @@ impl fmt::Display for Overview {
         }
         let (files, other_files) = manifests.split_at(manifests.len().min(SHOWN / 2));
         for Problem { path, problem } in files {
-            writeln!(f, "  manifest {path}\n{:11}{}", "", cut(problem, 3 * COLUMNS))?;
+            writeln!(f, "  manifest {path}\n{:11}{}", "", cut(problem, 4 * COLUMNS))?;
         }
         let (shown, rest) = trouble.split_at(trouble.len().min(SHOWN - files.len()));
         for Trouble { health, summary, command, .. } in shown {

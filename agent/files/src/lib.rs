@@ -1,6 +1,7 @@
 //! Files and folders that survive a power cut. All of it blocks, and is private to the user.
 
 mod removal;
+mod writers;
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
@@ -10,6 +11,7 @@ use std::{
 };
 
 pub use removal::remove_tree;
+pub use writers::exclude_writers;
 
 /// The ending of a file that [`replace`] had not finished. Whoever lists a folder skips or removes those.
 pub const DRAFT_SUFFIX: &str = ".draft";

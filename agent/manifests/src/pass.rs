@@ -45,19 +45,40 @@ pub struct Next {
 /// What the files hold now.
 #[derive(Default)]
 struct Survey {
-    inode: u64,
+    identity: u64,
     present: BTreeSet<String>,
     /// Of the files that parse.
     holds: BTreeMap<String, BTreeSet<Id>>,
+    /// What the other files held when they last did.
+    last_held: Vec<Id>,
     /// The texts of the files that do not parse, or not wholly.
     broken: Vec<Vec<u8>>,
     being_written: BTreeSet<String>,
     problems: BTreeMap<String, Vec<String>>,
+    /// These are reported too, but hold nothing back.
+    rivals: BTreeMap<String, String>,
     due: Vec<(String, Id, Value)>,
     next: Next,
 }
 
+/// A refusal may quote a whole spec between the field and what is wrong with it.
+fn abridged(why: &str) -> String {
+    let (head, tail) = (why.floor_char_boundary(110), why.floor_char_boundary(why.len().saturating_sub(110)));
+    let text = if head < tail { format!("{} ... {}", &why[..head], &why[tail..]) } else { why.to_owned() };
+    if why.ends_with("field is immutable") { format!("{text}; rename it, or delete it first") } else { text }
+}
+
 impl Survey {
+    /// Each of two files that hold one object undoes the other whenever it is applied.
+    fn note_rivals(&mut self) {
+        let mut holders = BTreeMap::new();
+        for (file, id) in self.holds.iter().flat_map(|(file, ids)| ids.iter().map(move |id| (file, id))) {
+            if let Some(rival) = holders.insert(id, file) {
+                self.rivals.insert(file.clone(), format!("{id} is also in {rival}; keep it in one file"));
+            }
+        }
+    }
+
     fn fail(&mut self, file: &str, problem: String) {
         self.problems.entry(file.to_owned()).or_default().push(problem);
         self.next.must_retry = true;
@@ -76,7 +97,7 @@ impl Keeper {
         let outcome = async {
             let mut records = Records::load(&client).await?;
             match folder.unwrap_or_else(|ended| Err(ended.into())) {
-                Ok(folder) => self.follow(folder, &mut records).await,
+                Ok(folder) => Ok::<_, Error>(self.follow(folder, &mut records).await),
                 Err(error) => {
                     let problem = format!("cannot read the folder: {error}; nothing changes until it is mended");
                     self.report(&mut records, FOLDER, Record::default(), &[problem]).await?;
@@ -90,8 +111,11 @@ impl Keeper {
         })
     }
 
-    async fn follow(&mut self, folder: read::Folder, records: &mut Records<'_>) -> Result<Next, Error> {
+    async fn follow(&mut self, folder: read::Folder, records: &mut Records<'_>) -> Next {
         let mut survey = self.survey(folder);
+        let unread = survey.present.iter().filter(|file| !survey.holds.contains_key(*file));
+        survey.last_held = unread.flat_map(|file| records.get(file).objects).collect();
+        survey.note_rivals();
         self.list_due(&mut survey, records).await;
         self.apply_due(&mut survey).await;
         let files: BTreeSet<_> = records.files().chain(&survey.present).cloned().collect();
@@ -100,15 +124,18 @@ impl Keeper {
             if self.may_prune(&file, &record, &mut survey) {
                 self.prune_file(&file, &mut record, &mut survey).await;
             }
-            self.report(records, &file, record, survey.problems.get(&file).map_or(&[], Vec::as_slice)).await?;
+            // On a full disk the other files must still have their turn, since pruning makes room.
+            let problems = survey.problems.get(&file).into_iter().flatten().chain(survey.rivals.get(&file));
+            let problems = &problems.cloned().collect::<Vec<_>>();
+            survey.next.must_retry |= self.report(records, &file, record, problems).await.is_err();
         }
         self.missing_since.retain(|file, _| !survey.present.contains(file) && records.files().any(|it| it == file));
         self.logged.retain(|file, _| files.contains(file));
-        Ok(survey.next)
+        survey.next
     }
 
-    fn survey(&mut self, read::Folder { inode, files }: read::Folder) -> Survey {
-        let mut survey = Survey { inode, present: files.keys().cloned().collect(), ..Survey::default() };
+    fn survey(&mut self, read::Folder { identity, files }: read::Folder) -> Survey {
+        let mut survey = Survey { identity, present: files.keys().cloned().collect(), ..Survey::default() };
         self.applied.retain(|file, _| files.contains_key(file));
         for (file, content) in files {
             match content {
@@ -148,7 +175,7 @@ impl Keeper {
     /// An object that was applied but not listed could never be pruned, so a file that cannot be listed must wait.
     async fn list_due(&self, survey: &mut Survey, records: &mut Records<'_>) {
         for (file, ids) in survey.holds.clone() {
-            let mut record = Record { path: self.path(&file), folder: survey.inode, ..records.get(&file) };
+            let mut record = Record { path: self.path(&file), folder: survey.identity, ..records.get(&file) };
             record.objects.extend(ids);
             if let Err(error) = records.put(&file, record).await {
                 survey.due.retain(|(of, ..)| *of != file);
@@ -163,7 +190,7 @@ impl Keeper {
         for (file, id, object) in due {
             match self.apply(&file, &id, object).await {
                 Ok(()) => drop(self.applied.get_mut(&file).map(|(_, unsent)| unsent.remove(&id))),
-                Err(why) => survey.fail(&file, format!("{id} is not applied: {why}")),
+                Err(why) => survey.fail(&file, format!("{id} is not applied: {}", abridged(&why))),
             }
         }
     }
@@ -195,7 +222,7 @@ impl Keeper {
         if survey.present.contains(file) {
             return !survey.problems.contains_key(file);
         }
-        if survey.present.is_empty() && record.folder != survey.inode {
+        if survey.present.is_empty() && record.folder != survey.identity {
             let problem = "it is missing from a folder that is new and empty, so its objects are kept; \
                            bring it back, or add any manifest to have them pruned";
             survey.fail(file, problem.into());
@@ -233,7 +260,9 @@ impl Keeper {
             survey.next.look_again_in = Some(Duration::ZERO);
             return Ok(true);
         }
-        if survey.broken.iter().any(|text| mentions(text, id)) {
+        if survey.last_held.iter().any(|it| it.is_same(id, &collection))
+            || survey.broken.iter().any(|text| mentions(text, id))
+        {
             return Ok(false);
         }
         if let Some(outcome) = prune(&self.client, &collection, id).await? {

@@ -4,24 +4,20 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, Read},
-    os::{
-        fd::AsRawFd,
-        unix::fs::{MetadataExt, OpenOptionsExt},
-    },
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
-use nix::errno::Errno;
+use coracle_files::exclude_writers;
+use coracle_model::names::stable_hash;
 
 pub const MAX_FILES: usize = 1000;
 const MAX_FILE: u64 = 8 << 20;
 const MAX_FOLDER: u64 = 32 << 20;
-/// The libc crate lacks it. It is the same on every architecture but PA-RISC.
-const F_SETSIG: libc::c_int = 10;
 
 pub struct Folder {
     /// Tells this folder from another that has taken its place, such as the empty one under a missing mount.
-    pub inode: u64,
+    pub identity: u64,
     pub files: BTreeMap<String, Content>,
 }
 
@@ -33,13 +29,18 @@ pub enum Content {
 
 /// `written` names the files that seem to be open, for where the kernel will not say.
 pub fn folder(path: &Path, written: &BTreeSet<String>) -> io::Result<Folder> {
-    let (inode, mut room, mut files) = (fs::metadata(path)?.ino(), MAX_FOLDER, BTreeMap::new());
+    let about = fs::metadata(path)?;
+    // A folder that is made anew may get the old one's inode.
+    let born =
+        about.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok()).unwrap_or_default();
+    let identity = stable_hash(&[&about.ino().to_le_bytes(), &born.as_nanos().to_le_bytes()]);
+    let (mut room, mut files) = (MAX_FOLDER, BTreeMap::new());
     for path in paths(path)? {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let content = file(&path, written.contains(&name), &mut room);
         files.insert(name, content.unwrap_or_else(|error| Content::Unreadable(error.to_string())));
     }
-    Ok(Folder { inode, files })
+    Ok(Folder { identity, files })
 }
 
 /// The folder's manifests, in the order of their names. A link that leads nowhere is one of them.
@@ -77,26 +78,4 @@ fn file(path: &Path, seems_open: bool, room: &mut u64) -> io::Result<Content> {
     let too_much = || io::Error::other(format!("the folder holds more than {} MiB, so remove some", MAX_FOLDER >> 20));
     *room = room.checked_sub(size).ok_or_else(too_much)?;
     Ok(Content::Text(text))
-}
-
-/// Takes a lease, which the kernel grants only if nobody has the file open for writing, and which makes a writer wait
-/// until the file is closed here. None if this user or this file system gets no leases.
-fn exclude_writers(file: &File) -> Option<bool> {
-    // SAFETY: neither call takes a pointer. The first replaces SIGIO, by which a waiting writer would end this
-    // process, with a signal that is ignored.
-    let leased = unsafe {
-        Errno::result(libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG)).ok()?;
-        Errno::result(libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK))
-    };
-    match leased {
-        Ok(_) => Some(true),
-        Err(Errno::EAGAIN) if !is_remote(file) => Some(false),
-        Err(_) => None,
-    }
-}
-
-/// These refuse a lease that their server has not delegated, whether or not there is a writer.
-fn is_remote(file: &File) -> bool {
-    const NFS_CIFS_AND_SMB2: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
-    nix::sys::statfs::fstatfs(file).is_ok_and(|system| NFS_CIFS_AND_SMB2.contains(&(system.filesystem_type().0 as u32)))
 }

@@ -1,7 +1,7 @@
 //! What is remembered of each file. This is a stored format.
 //!
 //! A record is a ConfigMap in `kube-system` with the label `coracle/manifest`, so it is backed up with the objects
-//! that it lists. Its keys are `file` (the name), `path`, `folder` (an inode), `objects` (a JSON list of `apiVersion`,
+//! that it lists. Its keys are `file` (the name), `path`, `folder` (a hash of its inode and birth), `objects` (a JSON list of `apiVersion`,
 //! `kind`, `namespace` and `name`) and `problem`, which `coracle status` shows. An object is listed before it is applied.
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -154,8 +154,12 @@ async fn of_two_files_with_one_object_the_one_that_stays_counts() {
     let mut site = Site::new().await;
     site.save("a.yaml", maps("x") + "data: {from: a}").await;
     site.save("b.yaml", maps("x") + "data: {from: b}").await;
+    assert_eq!(site.problem("b.yaml").await, "ConfigMap x is also in a.yaml; keep it in one file");
     site.remove("b.yaml").await;
     assert_eq!(site.get(&kinds::CONFIG_MAP, "default", "x").await["data"]["from"], "a");
+    site.save("b.yaml", maps("x")).await;
+    site.save("a.yaml", "").await;
+    assert_eq!(site.remove("b.yaml").await, "x");
 }
 
 #[tokio::test(start_paused = true)]
@@ -169,6 +173,11 @@ async fn a_folder_that_is_missing_or_new_and_empty_prunes_nothing() {
     assert_eq!((site.settle().await, site.problem(".").await), ("a".into(), String::new()));
     assert!(site.problem("a.yaml").await.contains("new and empty"));
     assert_eq!(site.save("b.yaml", maps("b")).await, "b");
+
+    // Birth times are as coarse as the kernel's tick.
+    std::thread::sleep(Duration::from_millis(20));
+    fs::remove_dir_all(site.path("")).and_then(|()| fs::create_dir(site.path(""))).unwrap();
+    assert_eq!(site.settle().await, "b");
 }
 
 #[tokio::test(start_paused = true)]

@@ -9,7 +9,6 @@ use std::{
 use nix::{
     fcntl::{FallocateFlags, fallocate},
     sys::statvfs::statvfs,
-    unistd::geteuid,
 };
 
 const RESERVE: &str = "reserve";
@@ -37,11 +36,26 @@ pub fn keep_no_access_times(folder: &Path) {
 
 /// Comes before each start. On a full disk it gives up a portion of the reserve in `folder`, so that a container which
 /// crashed can run again; on one with room it restores the reserve. If that fails, the start tells what is wrong.
-#[allow(clippy::useless_conversion, reason = "the counts are narrower on 32-bit machines")]
 pub fn make_room_for_a_start(folder: &Path) {
-    let Ok(disk) = statvfs(folder) else { return };
-    let blocks = if geteuid().is_root() { disk.blocks_free() } else { disk.blocks_available() };
-    adjust(&folder.join(RESERVE), u64::from(blocks).saturating_mul(disk.fragment_size().into()));
+    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = TURN.lock();
+    free_room(folder).into_iter().for_each(|free| adjust(&folder.join(RESERVE), free));
+}
+
+pub fn is_full(folder: &Path) -> bool {
+    free_room(folder).is_some_and(|free| free < PORTION)
+}
+
+/// Some of the free blocks that are not available are root's, and some are the file system's own. Only trying tells.
+#[allow(clippy::useless_conversion, reason = "the counts are narrower on 32-bit machines")]
+fn free_room(folder: &Path) -> Option<u64> {
+    let disk = statvfs(folder).ok()?;
+    let available = u64::from(disk.blocks_available()).saturating_mul(disk.fragment_size().into());
+    let fits = || {
+        let file = File::options().write(true).custom_flags(libc::O_TMPFILE).mode(0o600).open(folder);
+        file.is_ok_and(|file| fallocate(&file, FallocateFlags::empty(), 0, PORTION as libc::off_t).is_ok())
+    };
+    Some(if available < PORTION && fits() { PORTION } else { available })
 }
 
 fn adjust(reserve: &Path, free: u64) {
@@ -60,6 +74,30 @@ mod tests {
     use std::os::unix::fs::MetadataExt;
 
     use super::*;
+
+    #[test]
+    fn the_blocks_that_ext4_keeps_for_itself_are_no_room() {
+        if !coracle_testkit::isolate() {
+            return;
+        }
+        let top = tempfile::tempdir().unwrap();
+        let run =
+            |script: &str| std::process::Command::new("sh").args(["-c", script]).current_dir(&top).output().unwrap();
+        if !run("mkdir disk && mkfs.ext4 -q -m0 -b4096 image 64M && mount -o loop image disk").status.success() {
+            return drop(std::io::Write::write_all(
+                &mut std::io::stderr(),
+                b"SKIPPED (needs mkfs.ext4): ext4's blocks\n",
+            ));
+        }
+        let folder = top.path().join("disk");
+        make_room_for_a_start(&folder);
+        run("head -c 64M /dev/zero > disk/filler; sync -f disk; head -c 1M /dev/zero >> disk/filler; sync -f disk");
+        let was_full = is_full(&folder);
+        make_room_for_a_start(&folder);
+        let left = fs::metadata(folder.join(RESERVE)).unwrap().len();
+        run("umount disk");
+        assert_eq!((was_full, left), (true, RESERVE_BYTES - PORTION));
+    }
 
     #[test]
     fn the_reserve_is_spent_in_portions_and_restored_only_from_plenty() {

@@ -211,9 +211,15 @@ impl Held {
         match report {
             Some(Ok(started_at)) => Ok(Container { id, sandbox, started_at, exit: None }),
             Some(Err(error)) => {
+                let is_full = self.blocking(|layout| Ok(layout.data.parent().is_some_and(disk::is_full))).await;
                 // What cannot be deleted now has no record, so the next listing tries again.
                 let _ = self.blocking(delete).await;
-                Err(error)
+                Err(match error {
+                    Error::System(why) if is_full == Ok(true) => {
+                        Error::System(format!("the node's disk is full, so free some space there: {why}"))
+                    }
+                    error => error,
+                })
             }
             // Only the record can tell whether the program got to run.
             None => self.inspect().await?.ok_or_else(|| {

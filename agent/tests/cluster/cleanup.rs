@@ -62,9 +62,9 @@ async fn cleaning_up_leaves_the_data_and_purging_only_what_is_not_coracles() {
     assert_eq!((before, traces()), ([true; 3], [false; 3]));
     assert!(site.path("data/state.db").exists());
 
-    fs::write(site.path("data/notes.txt"), "mine").unwrap();
+    fs::write(site.path("data/images.tar"), "mine").unwrap();
     site.ask(&["cleanup", "--purge"]);
     let left: Vec<_> = fs::read_dir(site.path("data")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
-    assert_eq!(left, ["notes.txt"]);
+    assert_eq!(left, ["images.tar"]);
     assert_eq!(fs::read_dir("/run").unwrap().count(), 0);
 }

@@ -8,6 +8,7 @@ use coracle_client::{
 };
 use coracle_model::kinds::{NODE, SECRET};
 use http::{HeaderMap, Method, Request, Response, StatusCode, header::AUTHORIZATION};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::json;
 
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     access::{KEY_ANNOTATION, authenticated, key_of, require_enrolled},
     api::read_body,
     link::require_protocol,
-    pki::{Authority, Holder},
+    pki::{Authority, Holder, Term},
     present::json_response,
     verbs::create,
 };
@@ -48,7 +49,7 @@ pub(crate) async fn serve(api: &Api, authority: &Authority, request: Request<Bod
         api.enroll(&name, &key).await?;
     }
     tracing::info!("Node {name}: joined with the token {}", token.id);
-    certify(api, authority, &name, &public_key)
+    certify(api, authority, &name, &public_key).map(|(response, _)| response)
 }
 
 /// The key stays, so the Node does not change, and it does no harm if the node never stores the answer.
@@ -66,18 +67,27 @@ pub(crate) async fn renew(
     if method != Method::POST {
         return Err(Failure::method_not_allowed());
     }
-    if holder.term.is_due(api.clock.now()) {
-        return certify(api, authority, name, &holder.public_key);
+    let mut renewed = holder.renewed.lock();
+    if renewed.unwrap_or(holder.term).is_due(api.clock.now()) {
+        let (response, term) = certify(api, authority, name, &holder.public_key)?;
+        *renewed = term;
+        return Ok(response);
     }
     let mut response = Response::new(full(""));
     *response.status_mut() = StatusCode::NO_CONTENT;
     Ok(response)
 }
 
-fn certify(api: &Api, authority: &Authority, name: &str, public_key: &[u8]) -> Result<Response<Body>, Failure> {
+fn certify(
+    api: &Api,
+    authority: &Authority,
+    name: &str,
+    public_key: &[u8],
+) -> Result<(Response<Body>, Option<Term>), Failure> {
     let certificate = authority.issue_node(name, public_key, api.clock.now());
     let certificate = certificate.map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-    Ok(json_response(StatusCode::OK, &json!(join::Reply { certificate })))
+    let term = CertificateDer::from_pem_slice(certificate.as_bytes()).ok().and_then(|der| Some(Holder::of(&der)?.term));
+    Ok((json_response(StatusCode::OK, &json!(join::Reply { certificate })), term))
 }
 
 fn refuse(why: &str) -> Failure {

@@ -278,6 +278,8 @@ pub(crate) struct Holder {
     pub user: User,
     pub public_key: Vec<u8>,
     pub term: Term,
+    /// That of the certificate which has replaced it, since the connection goes on with this one.
+    pub renewed: parking_lot::Mutex<Option<Term>>,
 }
 
 impl Holder {
@@ -290,7 +292,7 @@ impl Holder {
         let [began, ends] = [parsed.validity().not_before, parsed.validity().not_after]
             .map(|date| Timestamp::from_second(date.timestamp()).unwrap_or(Timestamp::MAX));
         let user = User { name, groups, key: Some(fingerprint(&public_key)), ..User::default() };
-        Some(Self { user, public_key, term: Term { began, ends } })
+        Some(Self { user, public_key, term: Term { began, ends }, renewed: Default::default() })
     }
 
     /// Whether the dates let the certificate count. A node's always do: it is its Node that admits or revokes it, so

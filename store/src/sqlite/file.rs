@@ -26,8 +26,6 @@ const SETTINGS: &str = "
     PRAGMA temp_store = MEMORY;
     PRAGMA trusted_schema = OFF;";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
-/// Leaves more revisions below `i64::MAX` than can ever be used.
-const MAX_RESERVED: u64 = 1 << 62;
 
 /// Why a database could not be opened, in one line with the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -89,7 +87,13 @@ impl DatabaseFile {
 
     /// Creates or migrates the database. One that is refused is left as it was.
     pub fn open_for_serving(&self) -> Result<Connection, OpenError> {
-        self.open_at(schema::MIGRATIONS, mark::read(&self.path).map_err(|error| io_failure(&self.path, &error))?)
+        let marked = mark::read(&self.path).map_err(|error| io_failure(&self.path, &error))?;
+        let connection = self.open_at(schema::MIGRATIONS, marked)?;
+        // Without its mark, nothing says that it has not lost writes, whose revisions must not be issued again.
+        if marked.is_none() && table::reserved(&connection).is_ok_and(|reserved| reserved > 0) {
+            table::jump(&connection).map_err(|error| self.sql_failure(&error))?;
+        }
+        Ok(connection)
     }
 
     /// `marked` is what the mark says, if there is one.
@@ -181,18 +185,6 @@ impl DatabaseFile {
             connect()
         };
         connect().or_else(or_in_private).map_err(|error| self.sql_failure(&error))
-    }
-
-    pub fn jump_revisions(&self, by: u64) -> Result<(), OpenError> {
-        fs::metadata(&self.path).map_err(|error| self.failure(&error.to_string(), "restore it first"))?;
-        let marked = mark::read(&self.path).map_err(|error| io_failure(&self.path, &error))?.unwrap_or(0);
-        let connection = self.open_for_writing()?;
-        let reserved =
-            table::reserved(&connection).map_err(|error| self.sql_failure(&error))?.max(marked).saturating_add(by);
-        if reserved > MAX_RESERVED {
-            return Err(self.failure("its revisions would run out", "jump by a smaller amount"));
-        }
-        table::reserve(&connection, reserved).map_err(|error| self.sql_failure(&error))
     }
 
     pub fn contents(&self) -> io::Result<&File> {

@@ -32,7 +32,6 @@ pub use self::backup::{Export, Import};
 pub use self::file::OpenError;
 use self::{
     cursor::Cursor,
-    file::DatabaseFile,
     memory::{Memory, closed},
     read::Reader,
     threads::Threads,
@@ -61,12 +60,6 @@ impl Sqlite {
     pub fn open(path: &Path) -> Result<Self, OpenError> {
         let (threads, memory) = Threads::start(Writer::open(path)?)?;
         Ok(Self::new(Engine::Threads(threads), memory))
-    }
-
-    /// Makes a database that is not open skip `by` revisions. A restored backup needs it, with a large random
-    /// amount: clients remember revisions that were issued after the backup was made.
-    pub fn jump_revisions(path: &Path, by: u64) -> Result<(), OpenError> {
-        DatabaseFile::lock(path)?.jump_revisions(by)
     }
 
     /// An empty store for tests and simulations. It has no file and no threads, so it runs on a paused clock.

@@ -24,6 +24,8 @@ pub(super) const RESERVE: u64 = 2 << 20;
 const STEP: u64 = 256 << 10;
 /// The file shrinks when, besides the reserve, this much and a quarter of what is in use are free.
 const SLACK: u64 = 1 << 20;
+/// Writes wait meanwhile, so on a slow disk the rest is left for after the next commit.
+const LONGEST_SHRINKING: std::time::Duration = std::time::Duration::from_secs(5);
 
 static SIZES: Gauge<1> = Gauge::new(
     "coracle_store_size_bytes",
@@ -104,7 +106,8 @@ impl Room {
     pub fn tidy(&mut self, connection: &Connection) -> Result<bool, Error> {
         let mut pages = self.pages(connection)?;
         let shrinks = pages.all - pages.used > RESERVE + SLACK + pages.used / 4;
-        while shrinks && pages.all - pages.used > RESERVE {
+        let began = std::time::Instant::now();
+        while shrinks && pages.all - pages.used > RESERVE && began.elapsed() < LONGEST_SHRINKING {
             if self.unmoved(connection)? > LOG_TURN / 2 {
                 self.empty_log(connection)?;
             }
@@ -119,7 +122,7 @@ impl Room {
         let unmoved = self.unmoved(connection)?;
         let empties = shrinks || unmoved > LOG_TURN;
         if empties {
-            let length = if shrinks { (pages.used + RESERVE).next_multiple_of(STEP) } else { self.length };
+            let length = if shrinks { pages.all.max(pages.used + RESERVE).next_multiple_of(STEP) } else { self.length };
             self.checkpoint(connection, "PRAGMA wal_checkpoint(PASSIVE)", length)?;
         }
         SIZES.set(["file"], self.length as f64);

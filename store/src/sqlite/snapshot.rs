@@ -10,8 +10,6 @@ use super::{
 };
 
 const KEPT: usize = 2;
-/// A copy that is put back must not issue the revisions that the migrated database has issued meanwhile.
-const JUMP: u64 = 1 << 40;
 
 /// Returns once the copy survives a power cut. A failure leaves the earlier copies, and no part of this one.
 pub(super) fn take(connection: &Connection, database: &Path, version: usize) -> Result<(), Box<dyn Error>> {
@@ -22,7 +20,8 @@ pub(super) fn take(connection: &Connection, database: &Path, version: usize) -> 
         connection.execute("VACUUM INTO CAST(?1 AS TEXT)", [draft.as_os_str().as_bytes()])?;
         let copy = Connection::open(&draft)?;
         copy.execute_batch("PRAGMA journal_mode = OFF")?;
-        table::reserve(&copy, table::reserved(&copy)?.saturating_add(JUMP))?;
+        // If it is put back, the migrated database has issued revisions meanwhile.
+        table::jump(&copy)?;
         drop(copy);
         file.sync_all()?;
         fs::rename(&draft, named(version))?;

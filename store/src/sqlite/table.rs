@@ -33,6 +33,11 @@ pub(super) fn reserve(connection: &Connection, up_to: u64) -> Result<()> {
     connection.prepare_cached("UPDATE revisions SET reserved = ?1")?.execute([up_to.cast_signed()]).map(drop)
 }
 
+/// Skips more revisions than another copy of this database can have issued.
+pub(super) fn jump(connection: &Connection) -> Result<()> {
+    reserve(connection, reserved(connection)?.saturating_add(1 << 40))
+}
+
 pub(super) fn get(connection: &Connection, key: &Key) -> Result<Option<Version>> {
     connection
         .prepare_cached("SELECT revision, value FROM entries WHERE collection = ?1 AND name = ?2")?

@@ -1,6 +1,7 @@
 //! The moments that the trait cannot stop at: inside a batch, around a commit, and at a reservation's end.
 
 use super::{
+    file::DatabaseFile,
     write::{BLOCK, GAP},
     *,
 };

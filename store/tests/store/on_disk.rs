@@ -44,7 +44,6 @@ fn a_database_has_one_user_at_a_time() {
     let (_folder, path) = place();
     let store = Sqlite::open(&path).unwrap();
     assert!(matches!(refusal(&path), OpenError::InUse { .. }));
-    assert!(matches!(Sqlite::jump_revisions(&path, 1), Err(OpenError::InUse { .. })));
     drop(store);
     Sqlite::open(&path).unwrap();
 }
@@ -66,12 +65,10 @@ fn newer_foreign_and_damaged_files_are_refused_and_left_alone() {
 }
 
 #[tokio::test]
-async fn a_jump_leaves_every_remembered_revision_behind() {
+async fn a_database_without_its_mark_leaves_every_remembered_revision_behind() {
     let (_folder, path) = place();
-    Sqlite::jump_revisions(&path, 1).expect_err("there is no database yet");
     let old = put(&Sqlite::open(&path).unwrap(), "c:a", "1").await;
-    Sqlite::jump_revisions(&path, u64::MAX).unwrap_err();
-    Sqlite::jump_revisions(&path, 1 << 40).unwrap();
+    std::fs::remove_file(format!("{}-mark", path.display())).unwrap();
     let store = &Sqlite::open(&path).unwrap();
     assert_eq!(store.get(&key("c:a")).await, Ok(Some(version("1", old))));
     assert!(put(store, "c:a", "2").await.0 > old.0 + (1 << 40));

@@ -84,6 +84,10 @@ impl Case<'_> {
                 );
                 it.advise(format!("Put the image on the node, or change imagePullPolicy from Never in {source}."));
             }
+            ("NodeShutdown", _) => {
+                it.find(Health::Blocked, reason, format!("{title} was stopped because its node is shutting down."));
+                it.advise("It starts again with coracle on that node. If the node is still up, restart coracle there.");
+            }
             ("InvalidImageName", message) => {
                 it.find(Health::Blocked, reason, format!("{title} has an image name that is not valid: {message}"));
                 it.advise(format!("Correct the image in {source}."));

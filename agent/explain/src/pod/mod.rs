@@ -93,7 +93,9 @@ fn ended(it: &mut Explanation, pod: &Pod, spec: &PodSpec, snapshot: &Snapshot) {
             _ => {}
         }
     }
-    if let Some(disruption) = pod.condition("DisruptionTarget").filter(|condition| condition.status == "True") {
+    let disruption = pod.condition("DisruptionTarget").filter(|condition| condition.status == "True");
+    if let Some(disruption) = disruption.filter(|it| stated.is_none_or(|(_, message)| message != it.message.as_deref()))
+    {
         let text = format!("The cluster stopped it: {}", disruption.message.as_deref().unwrap_or("no reason is given"));
         it.find(Health::Failed, disruption.reason.as_deref().unwrap_or("Disrupted"), text);
     }

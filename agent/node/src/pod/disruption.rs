@@ -2,8 +2,9 @@
 
 use coracle_client::Object;
 use coracle_clock::Instant;
+use coracle_runtime::Stop;
 
-use super::{Role, state::is_spent, worker::Worker};
+use super::{Role, spec, state::is_spent, worker::Worker};
 use crate::{pressure::Pressure, record::Verdict};
 
 impl Worker {
@@ -27,6 +28,7 @@ impl Worker {
         let members = self.state.members();
         let working =
             members.iter().filter(|member| member.is_running() && matches!(member.role, Role::Init | Role::Main));
+        let indexes: Vec<_> = working.clone().map(|member| member.index).collect();
         let working: Vec<_> =
             working.map(|member| (member.container.name.clone(), member.restarts_after_failure())).collect();
         if working.is_empty() || self.state.is_cut_short() || is_spent(&members) {
@@ -43,5 +45,11 @@ impl Worker {
         }
         self.save_at = Some(Instant::now());
         self.catch_up().await;
+        // If the disk will not take that, only the exit code can tell.
+        if !self.is_saved() && spec(&self.state.record.pod).restart_policy.as_deref() != Some("Always") {
+            for index in indexes {
+                self.signal(index, Stop::Kill).await;
+            }
+        }
     }
 }

@@ -246,14 +246,21 @@ async fn pods_share_one_watch_which_ends_with_the_last_and_an_immutable_object_h
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_token_is_renewed_at_four_fifths_of_its_life_whatever_the_date_and_writes_nothing() {
+async fn a_token_is_renewed_after_a_clock_step_and_at_four_fifths_of_its_life_and_writes_nothing() {
     let bench = Bench::new().await;
     bench.create("p", one("run", "Always")).await;
-    let (first, saves) = (bench.token("p").await, bench.host.machine.saves());
+    let (spoiled, saves) = (bench.token("p").await, bench.host.machine.saves());
     bench.clock.step(coracle_clock::SignedDuration::from_hours(-48));
-    pass(2884.0).await;
+    for _ in 0..11 {
+        if bench.token("p").await == spoiled {
+            pass(1.0).await;
+        }
+    }
+    let first = bench.token("p").await;
+    assert!(first != spoiled);
+    pass(2883.0).await;
     assert_eq!(bench.token("p").await, first);
-    pass(2.0).await;
+    pass(3.0).await;
     let second = bench.token("p").await;
     assert!(second.is_some() && second != first);
 

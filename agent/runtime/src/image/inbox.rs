@@ -25,7 +25,6 @@ const SETTLING: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(300);
 /// The endings under which programs write a file that they will rename.
 const UNFINISHED: [&str; 5] = [".tmp", ".part", ".partial", ".crdownload", "~"];
-const F_SETSIG: libc::c_int = 10;
 
 /// The archives that failed, each with the free space that it needs more of, if space was the cause.
 type Failed = BTreeMap<PathBuf, (Stamp, Option<u64>)>;
@@ -121,7 +120,7 @@ impl ImageStore {
             if self.disk.has_receipt(&path, stamp) {
                 continue;
             }
-            if is_being_written(&file) {
+            if is_being_written(&path) {
                 is_settled = false;
                 continue;
             }
@@ -145,18 +144,7 @@ fn is_archive(path: &Path) -> bool {
     !name.starts_with('.') && !UNFINISHED.iter().any(|ending| name.ends_with(ending)) && path.is_file()
 }
 
-/// The kernel grants no read lease on a file that is open for writing. Where there are no leases, a part of an
-/// archive fails its checks instead, and is tried again when it has changed.
-fn is_being_written(file: &File) -> bool {
-    // SAFETY: these commands take an integer, and the descriptor is open.
-    let ask = |command, value: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), command, value) } == 0;
-    // A writer that comes during the lease raises a signal, which must be one that is ignored.
-    if !ask(F_SETSIG, libc::SIGURG) {
-        return false;
-    }
-    if ask(libc::F_SETLEASE, libc::F_RDLCK) {
-        ask(libc::F_SETLEASE, libc::F_UNLCK);
-        return false;
-    }
-    io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock
+/// Where that cannot be told, a part of an archive fails its checks instead, and is tried again when it has changed.
+fn is_being_written(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| coracle_files::exclude_writers(&file) == Some(false))
 }

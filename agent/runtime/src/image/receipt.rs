@@ -17,13 +17,13 @@ use super::{
 
 const VERSION: u32 = 1;
 
-/// What changes when a file does. Inode and device numbers are left out, since not all outlast a boot.
+/// What changes when a file's content does. Inode and device numbers are left out, since not all outlast a boot.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp(u64, [i64; 4]);
+pub struct Stamp(u64, [i64; 2]);
 
 impl Stamp {
     pub fn of(file: &Metadata) -> Self {
-        Self(file.len(), [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()])
+        Self(file.len(), [file.mtime(), file.mtime_nsec()])
     }
 }
 

@@ -127,6 +127,7 @@ async fn a_node_is_admitted_and_renewed_whatever_the_clock_does_until_it_is_revo
         assert_eq!((ask(&connected, "GET", NODE).await.0, ask(&rebooted, "GET", NODE).await.0), (200, 200));
         let (code, reply) = ask(&rebooted, "POST", RENEWAL_PATH).await;
         assert_eq!(code, if is_due { 200 } else { 204 }, "{first} to {then}");
+        assert_eq!(ask(&rebooted, "POST", RENEWAL_PATH).await.0, 204, "one connection is renewed once");
         if is_due {
             assert_eq!(ask(&site.remote(Some(identity(&key, &reply))), "POST", RENEWAL_PATH).await.0, 204);
         }
