@@ -93,6 +93,8 @@ pub async fn run(options: ServerOptions, pulses: Pulses) -> Result<(), Fatal> {
         pulses,
     };
     let settings = Settings {
+        service_cidr,
+        server: (name.clone(), address),
         pod_cidr: (options.pod_cidr.address, options.pod_cidr.prefix_length),
         authority: authority.credential().certificate.clone(),
     };

@@ -3,10 +3,13 @@
 //! Everything here reads one shared cache and writes through the API client. It knows nothing of SQLite, HTTP or Linux.
 
 mod aggregation;
+mod cronjob;
 pub mod daemonset;
 mod definition;
+pub mod deployment;
 mod disruption;
 pub mod driver;
+mod endpoints;
 mod event_expiry;
 mod garbage;
 pub mod job;
@@ -14,17 +17,21 @@ pub mod job;
 mod lifecycle_tests;
 mod namespace;
 mod node;
+mod peers;
 mod pod_gc;
 mod pod_status;
 mod protection;
+mod replicaset;
 mod root_ca;
 pub mod scheduler;
 mod service_account;
+pub mod statefulset;
 mod taint_eviction;
 #[cfg(test)]
 pub mod testing;
 mod token_secret;
 mod vigil;
+mod volume;
 mod workload;
 
 use std::{net::Ipv4Addr, sync::Arc};
@@ -39,8 +46,19 @@ use self::driver::{Context, Controller};
 pub struct Settings {
     /// The network of which each node gets a /24: an address and the length of its prefix.
     pub pod_cidr: (Ipv4Addr, u8),
+    pub service_cidr: (Ipv4Addr, u8),
+    /// The server's own node, and the port and the address on which the API listens. That may be 0.0.0.0.
+    pub server: (String, std::net::SocketAddr),
     /// The certificate that pods are to trust the server by, in PEM form.
     pub authority: String,
+}
+
+/// The default networks, and a server that is no node.
+impl Default for Settings {
+    fn default() -> Self {
+        let (pod_cidr, service_cidr) = ((Ipv4Addr::new(10, 42, 0, 0), 16), (Ipv4Addr::new(10, 43, 0, 0), 16));
+        Self { pod_cidr, service_cidr, server: (String::new(), ([0; 4], 6443).into()), authority: String::new() }
+    }
 }
 
 /// Runs the scheduler and every controller until the future is dropped. The caller runs the cache, which follows
@@ -51,8 +69,17 @@ pub async fn run(context: Context, settings: Settings) {
 
 /// As [`run`], for a caller that keeps a handle to the scheduler.
 pub async fn run_with(scheduler: scheduler::Scheduler, context: Context, settings: Settings) {
+    let groups = [
+        deployment::controllers(),
+        replicaset::controllers(),
+        statefulset::controllers(),
+        volume::controllers(),
+        endpoints::controllers(&settings),
+        peers::controllers(&settings),
+    ];
     let controllers: [Arc<dyn Controller>; _] = [
         Arc::new(job::JobController::default()),
+        Arc::new(cronjob::CronJobController::default()),
         Arc::new(daemonset::DaemonSetController::default()),
         Arc::new(garbage::GarbageCollector::default()),
         Arc::new(definition::DefinitionController),
@@ -72,7 +99,7 @@ pub async fn run_with(scheduler: scheduler::Scheduler, context: Context, setting
         Arc::new(disruption::StaleDisruptions::default()),
     ];
     let mut tasks = JoinSet::new();
-    for controller in controllers {
+    for controller in controllers.into_iter().chain(groups.into_iter().flatten()) {
         tasks.spawn(driver::drive(controller, context.clone()));
     }
     tasks.spawn(event_expiry::run(context.client, context.clock, event_expiry::MAX_EVENTS));
@@ -89,6 +116,16 @@ pub fn sources() -> Vec<Source> {
         Source::all::<core::Namespace>(),
         Source::all::<core::ServiceAccount>(),
         Source::all::<batch::Job>(),
+        Source::all::<batch::CronJob>(),
+        Source::all::<apps::Deployment>(),
+        Source::all::<apps::ReplicaSet>(),
+        Source::all::<apps::StatefulSet>(),
+        Source::all::<core::Service>(),
+        Source::all::<core::Endpoints>(),
+        Source::all::<k8s_openapi::api::discovery::v1::EndpointSlice>(),
+        Source::all::<core::PersistentVolume>(),
+        Source::all::<core::PersistentVolumeClaim>(),
+        Source::all::<k8s_openapi::api::storage::v1::StorageClass>(),
         Source::all::<apps::DaemonSet>(),
         Source::all::<apps::ControllerRevision>(),
         Source::all::<scheduling::v1::PriorityClass>(),
@@ -98,11 +135,12 @@ pub fn sources() -> Vec<Source> {
         Source::sparse(&SECRET, |secret| {
             secret.annotation(token_secret::ACCOUNT_NAME).is_some() || may_be_garbage(secret)
         }),
-        Source::sparse(&CONFIG_MAP, |map| map.name() == root_ca::NAME || may_be_garbage(map)),
+        Source::sparse(&CONFIG_MAP, |map| {
+            [root_ca::NAME, coracle_model::network::NETWORK_MAP].contains(&map.name()) || may_be_garbage(map)
+        }),
         // That a node's Lease has changed is all that a heartbeat says, and its metadata shows that.
         Source::sparse(&LEASE, |lease| lease.namespace() == NODE_LEASE_NAMESPACE || may_be_garbage(lease)),
     ];
-    sources.extend(protection::sources());
     for &kind in KINDS {
         if *kind != EVENT && sources.iter().all(|source| source.kind() != kind) {
             sources.push(Source::sparse(kind, may_be_garbage));
@@ -127,10 +165,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_controllers_run_together_fall_silent_and_end_together() {
         let mut cluster = Cluster::start().await;
-        let running = cluster.spawn(run(
-            cluster.context.clone(),
-            Settings { pod_cidr: ([10, 42, 0, 0].into(), 16), authority: "pem".into() },
-        ));
+        let running =
+            cluster.spawn(run(cluster.context.clone(), Settings { authority: "pem".into(), ..Settings::default() }));
         cluster.create(node("n").build()).await;
         cluster.create::<core::Namespace>(serde_json::from_value(json!({"metadata": {"name": "a"}})).unwrap()).await;
         cluster.create(pod("p").metadata("namespace", "a").spec("terminationGracePeriodSeconds", 0).build()).await;

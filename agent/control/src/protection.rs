@@ -6,7 +6,7 @@
 use async_trait::async_trait;
 use coracle_client::{
     Error, Object, Query, Write,
-    cache::{Change, Source, Target, View},
+    cache::{Change, Target, View},
 };
 use coracle_model::{
     Kind,
@@ -15,20 +15,7 @@ use coracle_model::{
 use k8s_openapi::api::core::v1::{Pod, Volume};
 use serde_json::{Value, json};
 
-use crate::{
-    driver::{Controller, Turn},
-    may_be_garbage,
-};
-
-/// The least that the cache must keep of claims and volumes.
-pub fn sources() -> [Source; 2] {
-    [
-        Source::sparse(&PERSISTENT_VOLUME_CLAIM, |claim| {
-            may_be_garbage(claim) || !claim.has_finalizer(CLAIM_PROTECTION)
-        }),
-        Source::sparse(&PERSISTENT_VOLUME, |volume| may_be_garbage(volume) || !volume.has_finalizer(VOLUME_PROTECTION)),
-    ]
-}
+use crate::driver::{Controller, Turn};
 
 pub struct ClaimProtection;
 

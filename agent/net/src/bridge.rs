@@ -15,10 +15,12 @@ use tokio::{
 };
 
 use crate::{
-    Error, HostPort, Network, Subnet,
+    ClusterMap, Error, HostPort, Network, Subnet,
     attach::{attach, failed, ports},
+    dns,
     nat::{Nat, forget_flows_of, watch::Changes},
     netlink::Socket,
+    overlay,
 };
 
 const PARALLEL_DELETIONS: usize = 8;
@@ -33,6 +35,7 @@ pub struct Bridge {
     /// Deleting a link waits tens of milliseconds for the kernel, so deletions queue apart from attaches.
     deletions: Arc<Semaphore>,
     repairs: OnceLock<Option<AbortHandle>>,
+    names: dns::Server,
 }
 
 #[derive(Default)]
@@ -49,6 +52,7 @@ impl Bridge {
             state: Arc::default(),
             deletions: Arc::new(Semaphore::new(PARALLEL_DELETIONS)),
             repairs: OnceLock::new(),
+            names: dns::Server::default(),
         }
     }
 
@@ -110,6 +114,14 @@ impl Network for Bridge {
         let outcome = in_turn(&self.state, move |state| state.nat.ensure_host_ports(&id, address, &ports)).await;
         self.repairs.get_or_init(|| self.start_repairs());
         outcome
+    }
+
+    async fn ensure_cluster(&self, map: Arc<ClusterMap>) -> Result<(), Error> {
+        let Some(subnet) = map.subnet.filter(|_| nix::unistd::geteuid().is_root()) else { return Ok(()) };
+        let shared = map.clone();
+        // TEMPORARY: the Services' rules are missing.
+        let routed = in_turn(&self.state, move |_| overlay::ensure(&shared, subnet)).await;
+        routed.and(self.names.ensure(map).await)
     }
 
     async fn detach(&self, id: &str) -> Result<(), Error> {

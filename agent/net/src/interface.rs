@@ -4,9 +4,13 @@ use std::{
     net::{Ipv4Addr, SocketAddrV4},
     path::Path,
     str::FromStr,
+    sync::Arc,
 };
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::ClusterMap;
 
 /// The message names the object, the cause and the remedy.
 #[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
@@ -24,6 +28,10 @@ pub trait Network: Send + Sync + 'static {
     /// any other id that has them. Even with none, it puts masquerading back if that has been removed.
     async fn ensure_host_ports(&self, id: &str, address: Ipv4Addr, ports: &[HostPort]) -> Result<(), Error>;
 
+    /// Makes other nodes' pods, the Services and their names reachable as the map has them. If one part fails, the
+    /// others are still done. Without a subnet, or without root, it does nothing.
+    async fn ensure_cluster(&self, map: Arc<ClusterMap>) -> Result<(), Error>;
+
     /// Removes the host ports and the link of `id` and frees its address, if it has them.
     async fn detach(&self, id: &str) -> Result<(), Error>;
 }
@@ -38,7 +46,7 @@ pub struct HostPort {
 }
 
 /// Numbered as in an IP header.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Protocol {
     Tcp = 6,
     Udp = 17,
@@ -66,7 +74,7 @@ impl FromStr for Protocol {
 }
 
 /// An IPv4 network, such as `10.42.0.0/24`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Subnet {
     pub address: Ipv4Addr,
     pub prefix_length: u8,

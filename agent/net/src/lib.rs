@@ -3,14 +3,18 @@
 mod attach;
 mod bridge;
 mod conntrack;
+mod dns;
 mod interface;
 mod links;
+mod map;
 mod nat;
 mod netlink;
 mod nftables;
+mod overlay;
 mod removal;
 mod subnet;
 
 pub use bridge::Bridge;
 pub use interface::*;
+pub use map::*;
 pub use removal::remove_if_unused;

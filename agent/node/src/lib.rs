@@ -4,6 +4,8 @@
 //! through a runtime, the image store, the network or the [`Machine`], so all of it also runs on a paused clock.
 
 mod admission;
+mod claims;
+mod cluster;
 mod collector;
 mod endpoint;
 #[cfg(any(test, feature = "fake"))]

@@ -1,13 +1,6 @@
 //! The node as a whole: what it is made of, and its tasks.
 
-use std::{
-    collections::BTreeMap,
-    convert::Infallible,
-    io,
-    net::{IpAddr, Ipv4Addr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, convert::Infallible, io, net::IpAddr, sync::Arc, time::Duration};
 
 use coracle_client::{
     Client, Query, Recorder, Transport,
@@ -15,20 +8,20 @@ use coracle_client::{
 };
 use coracle_clock::{Clock, Instant, Random, Watched};
 use coracle_model::pod::PodExt;
-use coracle_net::{Network, Subnet};
+use coracle_net::{ClusterMap, Network, Subnet};
 use coracle_runtime::{Runtime, image::Images};
 use coracle_vitals::Pulses;
 use k8s_openapi::api::core::v1::{self as core, Pod};
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    Facts, Machine, collector,
+    Facts, Machine, claims, cluster, collector,
     endpoint::{Endpoint, Reports},
     feed::Shelf,
     lease,
     pod::{self, Report},
     pressure::{self, Pressure},
-    registration,
+    record, registration,
     supervisor::Supervisor,
 };
 
@@ -83,6 +76,8 @@ pub(crate) struct Context {
     pub options: Arc<Options>,
     pub facts: Facts,
     pub place: Watched<Place>,
+    /// None until the node's record or the server has told, and the machine has been set up by it.
+    pub cluster: Watched<Option<Arc<ClusterMap>>>,
     /// Changes when the server answers again after it had not.
     pub relinked: Arc<Watched<()>>,
     /// Changes whenever the heartbeat wakes, for what shares its timer.
@@ -100,8 +95,6 @@ pub(crate) struct Context {
 pub(crate) struct Place {
     pub address: IpAddr,
     pub pod_subnet: Option<Subnet>,
-    /// The cluster IP of the Service `kubernetes`.
-    pub api_address: Option<Ipv4Addr>,
 }
 
 impl Node {
@@ -121,13 +114,14 @@ impl Node {
     /// Runs until it is dropped, which leaves the containers running, as a crash would.
     pub async fn run(&self) -> Result<(), Error> {
         let options = &self.options;
-        let place = Watched::new(Place { address: options.machine.address(), pod_subnet: None, api_address: None });
+        let place = Watched::new(Place { address: options.machine.address(), pod_subnet: None });
         let (facts, relinked, shelf) = (options.machine.facts().await?, self.relinked.clone(), Shelf::default());
-        let ((heartbeats, pressure, evictions), halt_by) = (Default::default(), self.halt_by.clone());
+        let ((cluster, heartbeats, pressure, evictions), halt_by) = (Default::default(), self.halt_by.clone());
         let context = Arc::new(Context {
             options: options.clone(),
             facts,
             place,
+            cluster,
             relinked,
             heartbeats,
             shelf,
@@ -140,7 +134,9 @@ impl Node {
             Source::matching::<core::Node>(Query::with_fields(format!("metadata.name={}", options.name))),
         ]);
         let own_node = watch::Sender::new(None);
-        let supervisor = Supervisor::recover(context.clone(), self.reports.clone()).await?;
+        let (services, mut records) = (Cache::new(cluster::sources()), options.machine.records().await?);
+        let network = cluster::Keeper::recover(&context, records.remove(record::NODE)).await;
+        let supervisor = Supervisor::recover(context.clone(), records, self.reports.clone()).await?;
         self.has_recovered.send_replace(true);
         let with_server = async {
             let mut is_retired = self.is_retired.subscribe();
@@ -150,6 +146,8 @@ impl Node {
                     _ = is_retired.wait_for(|is_retired| *is_retired) => {}
                     never = registration::run(&context, &own_node) => match never {},
                     never = context.follow(&cache) => match never {},
+                    never = context.follow(&services) => match never {},
+                    never = claims::run(&context) => match never {},
                     never = lease::run(&context, &own_node) => match never {},
                 }
                 cache.clear();
@@ -157,10 +155,11 @@ impl Node {
                 let _ = is_retired.wait_for(|is_retired| !*is_retired).await;
             }
         };
-        let (_, never, ..): (Infallible, _, _, _) = tokio::join!(
+        let (_, never, ..): (Infallible, _, _, _, _) = tokio::join!(
             biased;
             with_server,
             supervisor.run(&cache, &own_node),
+            network.run(&services, &own_node),
             pressure::run(&context, &self.reports),
             collector::run(&context, &self.reports),
         );

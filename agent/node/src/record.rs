@@ -2,7 +2,7 @@
 //!
 //! A record is JSON with a `version`. Fields may be added within a version if they have a default.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use coracle_client::Object;
 use coracle_clock::Timestamp;
@@ -13,7 +13,7 @@ use crate::feed::Copies;
 
 const VERSION: u32 = 1;
 
-/// The name of the node's own record. Every other record is named for a pod's UID.
+/// The name of the node's own record, which is a `ClusterMap`. Every other record is named for a pod's UID.
 pub const NODE: &str = "node";
 
 #[derive(Serialize, Deserialize)]
@@ -34,14 +34,6 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
         return Err(format!("it has version {version}, and this coracle reads version {VERSION}"));
     }
     serde_json::from_slice::<Versioned<T>>(bytes).map(|stored| stored.content).map_err(damaged)
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct NodeRecord {
-    /// Empty until the node has been given one.
-    pub pod_cidr: String,
-    #[serde(default)]
-    pub api_address: Option<Ipv4Addr>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -3,18 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
-    net::Ipv4Addr,
     sync::Arc,
     time::Duration,
 };
 
 use coracle_client::{Object, ObjectKey, cache::Cache};
 use coracle_clock::Instant;
-use coracle_model::{kinds, pod::PodExt};
+use coracle_model::pod::PodExt;
 use coracle_runtime::Container;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::{
     sync::{Notify, watch},
     task::JoinSet,
@@ -27,7 +25,7 @@ use crate::{
     node::Context,
     orphans,
     pod::{self, Origin, Wanted, sleep_until_some},
-    record::{self, NodeRecord, PodRecord, Verdict},
+    record::{self, PodRecord, Verdict},
     registration,
 };
 
@@ -45,8 +43,6 @@ pub struct Supervisor {
     damaged: BTreeSet<String>,
     /// A worker's task ends with its pod's UID.
     tasks: JoinSet<Option<String>>,
-    /// Whether the server has been asked in this run for the address at which pods reach it.
-    has_asked_address: bool,
 }
 
 /// What the cache has reported since the supervisor last looked. None is a deletion.
@@ -58,25 +54,21 @@ struct Inbox {
 
 impl Supervisor {
     /// Starts a worker for every stored pod. It needs no server.
-    pub async fn recover(context: Arc<Context>, reports: Reports) -> Result<Self, Error> {
+    pub async fn recover(
+        context: Arc<Context>,
+        records: BTreeMap<String, Vec<u8>>,
+        reports: Reports,
+    ) -> Result<Self, Error> {
         let options = context.options.clone();
-        let mut records = options.machine.records().await?;
         let mut unclaimed = BTreeMap::<_, Vec<_>>::new();
         for container in options.oci.containers().await?.into_iter().chain(options.host.containers().await?) {
             if let Some((uid, ..)) = record::parse_container_id(&container.id) {
                 unclaimed.entry(uid.to_owned()).or_default().push(container);
             }
         }
-        let own = records.remove(record::NODE).and_then(|bytes| record::decode::<NodeRecord>(&bytes).ok());
-        if let Some(NodeRecord { pod_cidr, api_address }) = own {
-            context
-                .place
-                .send_modify(|place| (place.pod_subnet, place.api_address) = (pod_cidr.parse().ok(), api_address));
-        }
-
         reports.lock().clear();
         let (workers, waiting, damaged, tasks) = Default::default();
-        let mut this = Self { context, reports, workers, waiting, unclaimed, damaged, tasks, has_asked_address: false };
+        let mut this = Self { context, reports, workers, waiting, unclaimed, damaged, tasks };
         for (uid, bytes) in records.into_iter().filter(|(uid, _)| record::is_uid(uid)) {
             let belongs = |stored: PodRecord| {
                 if stored.pod.uid() == uid { Ok(stored) } else { Err("it is another pod's".into()) }
@@ -97,6 +89,7 @@ impl Supervisor {
     pub async fn run(mut self, cache: &Cache, own_node: &watch::Sender<Option<Arc<Node>>>) -> Infallible {
         let inbox = subscribe(cache, own_node.clone());
         let (mut nodes, mut is_listed, mut retry_at) = (own_node.subscribe(), false, None);
+        let mut maps = self.context.cluster.subscribe();
         loop {
             tokio::select! {
                 biased;
@@ -110,6 +103,7 @@ impl Supervisor {
                 }
                 () = inbox.bell.notified() => {}
                 _ = nodes.changed() => {}
+                () = maps.changed(), if !self.waiting.is_empty() => {}
                 () = sleep_until_some(retry_at) => {}
             }
             let _step = self.context.options.pulses.begin("node");
@@ -117,15 +111,11 @@ impl Supervisor {
                 self.deliver(uid, pod);
             }
             let node = nodes.borrow_and_update().clone();
-            retry_at = None;
-            if let Some(node) = node {
-                Box::pin(self.keep_place(&node)).await;
-                // A container that started without the address would go without it for its whole run.
-                if self.has_asked_address || self.context.place.borrow().api_address.is_some() {
-                    retry_at = Box::pin(self.admit_waiting(node)).await;
-                }
-                retry_at = retry_at.or((!self.has_asked_address).then(|| Instant::now() + SECOND_LOOK));
-            }
+            // A container that started before its DNS and its Services' variables would go without them for its whole run.
+            retry_at = match node.filter(|_| self.context.cluster.borrow().is_some()) {
+                Some(node) => Box::pin(self.admit_waiting(node)).await,
+                None => None,
+            };
         }
     }
 
@@ -172,34 +162,6 @@ impl Supervisor {
             orphans::remove(&context, &damaged, &is_orphan).await;
             None
         });
-    }
-
-    /// Stores what pods need to know of the cluster's networks, and tells the workers.
-    async fn keep_place(&mut self, node: &Node) {
-        let known = *self.context.place.borrow();
-        let subnet = node.spec.as_ref().and_then(|spec| spec.pod_cidr.as_ref()?.parse().ok()).or(known.pod_subnet);
-        let api_address = self.ask_address().await.or(known.api_address);
-        if (subnet, api_address) == (known.pod_subnet, known.api_address) {
-            return;
-        }
-        let own = NodeRecord { pod_cidr: subnet.map(|subnet| subnet.to_string()).unwrap_or_default(), api_address };
-        if let Err(error) = self.context.options.machine.save_record(record::NODE, record::encode(&own)).await {
-            tracing::warn!("cannot store the cluster's networks, so pods will need the server after a reboot: {error}");
-        }
-        self.context.place.send_modify(|place| (place.pod_subnet, place.api_address) = (subnet, api_address));
-    }
-
-    /// The cluster IP of the Service `kubernetes`, the first time that the server answers. If it told none, it is asked
-    /// again for each new pod.
-    async fn ask_address(&mut self) -> Option<Ipv4Addr> {
-        let is_missed = !self.waiting.is_empty() && self.context.place.borrow().api_address.is_none();
-        if self.has_asked_address && !is_missed {
-            return None;
-        }
-        let (client, key) = (&self.context.options.client, ObjectKey::new("default", "kubernetes"));
-        let answer = timeout(SECOND_LOOK, client.get_as::<Value>(&kinds::SERVICE, &key)).await.ok()?;
-        self.has_asked_address = answer.as_ref().err().is_none_or(|error| matches!(error.code(), Some(403)));
-        answer.ok()??["spec"]["clusterIP"].as_str()?.parse().ok()
     }
 
     /// Returns when to try again, if some pods could not be judged.

@@ -62,7 +62,7 @@ impl Server {
             pulses: Default::default(),
         };
         let scheduler = store.scheduler.get_or_init(|| Scheduler::new(context.clone())).clone();
-        let settings = Settings { pod_cidr: ([10, 42, 0, 0].into(), 16), authority: "pem".into() };
+        let settings = Settings { authority: "pem".into(), ..Settings::default() };
         if site.has_events {
             self.tasks.spawn(delivery.run(client));
         }

@@ -166,7 +166,15 @@ macro_rules! object {
 object!(Metadata);
 object!(apps::ControllerRevision, CONTROLLER_REVISION);
 object!(apps::DaemonSet, DAEMON_SET);
+object!(apps::Deployment, DEPLOYMENT);
+object!(apps::ReplicaSet, REPLICA_SET);
+object!(apps::StatefulSet, STATEFUL_SET);
+object!(batch::CronJob, CRON_JOB);
 object!(batch::Job, JOB);
+object!(core::Endpoints, ENDPOINTS);
+object!(core::Service, SERVICE);
+object!(k8s_openapi::api::discovery::v1::EndpointSlice, ENDPOINT_SLICE);
+object!(k8s_openapi::api::storage::v1::StorageClass, STORAGE_CLASS);
 object!(coordination::Lease, LEASE);
 object!(core::ConfigMap, CONFIG_MAP);
 object!(core::Event, EVENT);

@@ -7,6 +7,7 @@ pub mod fields;
 pub mod finalizers;
 pub mod kinds;
 pub mod names;
+pub mod network;
 pub mod openapi;
 pub mod patch;
 pub mod placement;

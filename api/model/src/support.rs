@@ -73,31 +73,22 @@ const CONTAINER: &[Gap] = &[
     gap("resources.limits.hugepages-*", always, Blocks, "coracle provides no huge pages"),
 ];
 
-const VOLUME_KEYS: [&str; 7] = ["name", "emptyDir", "hostPath", "configMap", "secret", "downwardAPI", "projected"];
+const VOLUME_KEYS: [&str; 8] =
+    ["name", "emptyDir", "hostPath", "configMap", "secret", "downwardAPI", "projected", "persistentVolumeClaim"];
 const OTHER_VOLUME: Gap = gap(
     "",
     always,
     Blocks,
-    "coracle provides only emptyDir, hostPath, configMap, secret, downwardAPI and projected volumes",
+    "coracle provides only emptyDir, hostPath, configMap, secret, downwardAPI, projected and persistentVolumeClaim volumes",
 );
 
 /// The group and name of each kind that is only stored, and what does not happen.
 #[rustfmt::skip]
 const IDLE_KINDS: &[(&str, &str, &str)] = &[
-    ("apps", "Deployment", "it makes no ReplicaSet and no pods for it"),
-    ("apps", "ReplicaSet", "it makes no pods for it"),
     ("", "ReplicationController", "it makes no pods for it"),
-    ("apps", "StatefulSet", "it makes no pods and no claims for it"),
-    ("batch", "CronJob", "it makes no Jobs for it"),
-    ("", "Service", "it forwards no traffic to its pods, and gives it no endpoints and no DNS name"),
-    ("", "Endpoints", "it forwards no traffic to these addresses"),
-    ("discovery.k8s.io", "EndpointSlice", "it forwards no traffic to these addresses"),
     ("networking.k8s.io", "Ingress", "it has no ingress controller, and routes no requests by these rules"),
     ("networking.k8s.io", "IngressClass", "it has no ingress controller"),
     ("networking.k8s.io", "NetworkPolicy", "it blocks no traffic, so the selected pods stay open to all others"),
-    ("", "PersistentVolume", "it binds it to no claim, and no pod can mount it"),
-    ("", "PersistentVolumeClaim", "it binds no volume to it, and a pod that names it will not start"),
-    ("storage.k8s.io", "StorageClass", "it provisions no volumes of this class"),
 ];
 
 const NAMESPACE: &[Gap] = &[gap(
@@ -299,8 +290,9 @@ mod tests {
         let cron_job = kinds::KINDS.iter().find(|kind| kind.name == "CronJob").unwrap();
         let job = json!({"spec": {"template": {"spec": {"resourceClaims": [{}]}}}});
         let said = warnings(cron_job, &json!({"spec": {"jobTemplate": job}}));
-        assert_eq!(said[0], "coracle stores this CronJob but does not act on it: it makes no Jobs for it");
-        assert!(said[1].starts_with("spec.jobTemplate.spec.template.spec.resourceClaims: "), "{said:?}");
+        let idle = warnings(&kinds::REPLICATION_CONTROLLER, &json!({}));
+        assert_eq!(idle, ["coracle stores this ReplicationController but does not act on it: it makes no pods for it"]);
+        assert!(said[0].starts_with("spec.jobTemplate.spec.template.spec.resourceClaims: "), "{said:?}");
     }
 
     #[test]

@@ -46,10 +46,7 @@ impl std::ops::Deref for Site {
 }
 
 fn start_control(cluster: &mut Cluster) -> AbortHandle {
-    cluster.spawn(crate::run(
-        cluster.context.clone(),
-        Settings { pod_cidr: ([10, 42, 0, 0].into(), 16), authority: "pem".into() },
-    ))
+    cluster.spawn(crate::run(cluster.context.clone(), Settings { authority: "pem".into(), ..Settings::default() }))
 }
 
 fn ready(status: &str) -> Value {

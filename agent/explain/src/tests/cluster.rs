@@ -68,7 +68,7 @@ impl Cluster {
         };
         tokio::spawn(coracle_control::run(
             context.clone(),
-            Settings { pod_cidr: ([10, 42, 0, 0].into(), 16), authority: "pem".into() },
+            Settings { authority: "pem".into(), ..Settings::default() },
         ));
         tokio::spawn(async move { context.cache.run(&context.client, &context.random).await });
         pass(1).await;

@@ -1,17 +1,22 @@
-//! A pod network that only hands out addresses and notes host ports.
+//! A pod network that only hands out addresses and notes host ports and the cluster's map.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, path::Path};
+use std::{collections::BTreeMap, net::Ipv4Addr, path::Path, sync::Arc};
 
 use async_trait::async_trait;
-use coracle_net::{Error, HostPort, Network, Subnet};
+use coracle_net::{ClusterMap, Error, HostPort, Network, Subnet};
 use parking_lot::Mutex;
 
 #[derive(Default)]
-pub struct FakeNetwork(Mutex<BTreeMap<String, (Ipv4Addr, Vec<HostPort>)>>);
+pub struct FakeNetwork(Mutex<BTreeMap<String, (Ipv4Addr, Vec<HostPort>)>>, Mutex<Option<Arc<ClusterMap>>>);
 
 impl FakeNetwork {
     pub(super) fn cut_power(&self) {
         self.0.lock().clear();
+        self.1.lock().take();
+    }
+
+    pub fn map(&self) -> Option<Arc<ClusterMap>> {
+        self.1.lock().clone()
     }
 
     pub(super) fn traces(&self) -> Vec<String> {
@@ -42,6 +47,11 @@ impl Network for FakeNetwork {
         let mut links = self.0.lock();
         let link = links.get_mut(id).filter(|link| link.0 == address);
         link.ok_or_else(|| Error(format!("{id} is not attached at {address}")))?.1 = ports.to_vec();
+        Ok(())
+    }
+
+    async fn ensure_cluster(&self, map: Arc<ClusterMap>) -> Result<(), Error> {
+        *self.1.lock() = Some(map);
         Ok(())
     }
 

@@ -1,7 +1,5 @@
 //! Turns a container of a pod into what a runtime needs in order to run it.
 
-use std::net::Ipv4Addr;
-
 use coracle_client::Object;
 use coracle_runtime::{
     Console, ContainerSpec,
@@ -25,7 +23,7 @@ pub struct Surroundings<'a> {
     pub facts: &'a Facts,
     pub host_ip: &'a str,
     pub pod_ip: &'a str,
-    pub api_address: Option<Ipv4Addr>,
+    pub services: &'a [coracle_net::Service],
     pub copies: &'a Copies,
 }
 

@@ -1,7 +1,5 @@
 //! A container's environment variables, and `$(NAME)` references to them.
 
-use std::net::Ipv4Addr;
-
 use coracle_client::Object;
 use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVarSource};
 
@@ -50,7 +48,7 @@ fn key_of(source: &EnvVarSource) -> Option<(Reference, &str, bool)> {
 /// The variables that the cluster and the pod's spec declare: the API's address, then `envFrom`, then `env`. Each
 /// replaces one of the same name before it, and a value in `env` may refer to those before it.
 pub fn declared(around: &Surroundings, container: &Container) -> Result<Variables, String> {
-    let (mut variables, mut budget) = (around.api_address.map(api_variables).unwrap_or_default(), Budget::default());
+    let (mut variables, mut budget) = (super::service_links::variables(around.pod, around.services), Budget::default());
     for source in container.env_from.iter().flatten() {
         let Some((reference, is_optional)) = object_of(source) else { continue };
         let Some(content) = find(around, &reference, is_optional)? else { continue };
@@ -76,22 +74,6 @@ pub fn declared(around: &Surroundings, container: &Container) -> Result<Variable
         set(&mut variables, &variable.name, value);
     }
     Ok(variables)
-}
-
-/// Those of the Service `kubernetes`, which every container gets.
-fn api_variables(address: Ipv4Addr) -> Variables {
-    let (host, url) = (address.to_string(), format!("tcp://{address}:443"));
-    let variables = [
-        ("SERVICE_HOST", &*host),
-        ("SERVICE_PORT", "443"),
-        ("SERVICE_PORT_HTTPS", "443"),
-        ("PORT", &url),
-        ("PORT_443_TCP", &url),
-        ("PORT_443_TCP_PROTO", "tcp"),
-        ("PORT_443_TCP_PORT", "443"),
-        ("PORT_443_TCP_ADDR", &host),
-    ];
-    variables.iter().map(|(name, value)| (format!("KUBERNETES_{name}"), (*value).to_owned())).collect()
 }
 
 /// A failure to start names the program, and that name may have been expanded from a Secret.

@@ -20,6 +20,7 @@ mod pulling;
 mod recovery;
 mod reporter;
 mod sandbox;
+mod service_links;
 mod starting;
 mod state;
 mod status;

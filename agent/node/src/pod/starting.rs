@@ -75,14 +75,15 @@ impl Worker {
             return Err((CREATE_ERROR, "the pod has no sandbox".into()));
         };
         let (record, place) = (&self.state.record, *self.context.place.borrow());
-        let (host_ip, api_address, copies) = (place.address.to_string(), place.api_address, &record.copies);
+        let (host_ip, copies) = (place.address.to_string(), &record.copies);
+        let cluster = self.context.cluster.borrow().clone().unwrap_or_default();
         let pod_ip = record.address.as_deref().unwrap_or(&host_ip);
         let around = Surroundings {
             pod: &record.pod,
             facts: &self.context.facts,
             host_ip: &host_ip,
             pod_ip,
-            api_address,
+            services: &cluster.services,
             copies,
         };
         let (container, image) = (self.container(index), self.state.slots[index].image.as_deref());

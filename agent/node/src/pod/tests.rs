@@ -196,7 +196,7 @@ fn specified(mut container: Value, shared_security: Value) -> Result<coracle_run
         facts: &facts,
         host_ip: "192.0.2.1",
         pod_ip: "10.42.0.2",
-        api_address: None,
+        services: &[],
         copies: &Default::default(),
     };
     specify(&around, &spec(&pod).containers[0], Some(&image), &Sources::default())

@@ -3,7 +3,10 @@
 use coracle_client::ObjectKey;
 use coracle_model::{
     Kind,
-    kinds::{CONFIG_MAP, EVENT, LEASE, NODE, NODE_LEASE_NAMESPACE, POD, SECRET, SERVICE, SERVICE_ACCOUNT},
+    kinds::{
+        CONFIG_MAP, ENDPOINT_SLICE, EVENT, LEASE, NODE, NODE_LEASE_NAMESPACE, POD, SECRET, SERVICE, SERVICE_ACCOUNT,
+    },
+    network::{NETWORK_MAP, SYSTEM_NAMESPACE},
 };
 use http::StatusCode;
 use serde_json::Value;
@@ -65,7 +68,7 @@ pub(super) async fn may(api: &Api, user: &User, action: &Action) -> Result<bool,
     if action.path.as_deref() == Some(crate::named_images::PATH) {
         return Ok(action.verb == "get");
     }
-    let kinds = [&NODE, &LEASE, &SERVICE, &SERVICE_ACCOUNT, &EVENT, &POD, &SECRET, &CONFIG_MAP];
+    let kinds = [&NODE, &LEASE, &SERVICE, &ENDPOINT_SLICE, &SERVICE_ACCOUNT, &EVENT, &POD, &SECRET, &CONFIG_MAP];
     let Some(kind) = kinds.into_iter().find(|kind| action.is_on(kind)) else { return Ok(false) };
     let (verb, key) = (action.verb.as_str(), &ObjectKey::new(&action.namespace, &action.name));
     // A list or a watch has a name if it is narrowed to one, and then reads no more than a get.
@@ -74,8 +77,9 @@ pub(super) async fn may(api: &Api, user: &User, action: &Action) -> Result<bool,
     Ok(match action.parts() {
         ("nodes", "" | "status") => key.name == node && (reads || updates),
         ("leases", "") => key.namespace == NODE_LEASE_NAMESPACE && (creates || key.name == node && (reads || updates)),
-        // Its pods are told that address.
-        ("services", "") => reads && key.namespace == "default" && key.name == "kubernetes",
+        // Its pods may call any Service, and any node's pods.
+        ("services" | "endpointslices", "") => reads,
+        ("configmaps", "") if (&*key.namespace, &*key.name) == (SYSTEM_NAMESPACE, NETWORK_MAP) => reads,
         // Which tokens it may have is decided where they are issued.
         ("serviceaccounts", "token") => creates,
         ("events", "") if updates => {

@@ -83,6 +83,11 @@ impl Schedule {
         Ok(Self(Rule::Calendar(sets)))
     }
 
+    /// Of an `@every` schedule, whose times are counted from the last.
+    pub fn period_seconds(&self) -> Option<i64> {
+        if let Rule::Every { seconds } = self.0 { Some(seconds) } else { None }
+    }
+
     /// The first time later than `after`, if there is one within five years. A time that the zone's clocks skip does
     /// not come, and one that they repeat comes twice.
     pub fn next_after(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
