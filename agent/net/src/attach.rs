@@ -21,12 +21,13 @@ use crate::{
     Error, Subnet,
     links::{Link, Mac},
     netlink::Socket,
+    overlay::{DEFAULT_MTU, TUNNEL},
 };
 
 pub const BRIDGE: &str = "coracle0";
 const HOST_LINK_PREFIX: &str = "cor";
 const POD_LINK: &str = "eth0";
-const LOOPBACK_INDEX: u32 = 1;
+pub const LOOPBACK_INDEX: u32 = 1;
 const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
 const LONGEST_ALIAS: usize = 255;
 
@@ -38,6 +39,11 @@ pub struct Port {
 
 fn port_name(address: Ipv4Addr) -> String {
     format!("{HOST_LINK_PREFIX}{:08x}", address.to_bits())
+}
+
+/// Whether the link is the bridge or the tunnel, whose addresses lead only to pods.
+pub fn is_own_link(name: &str) -> bool {
+    [BRIDGE, TUNNEL].contains(&name)
 }
 
 /// The links that are pods' ports.
@@ -88,7 +94,7 @@ pub fn attach(id: &str, namespace: &Path, subnet: Subnet, last: &mut Option<Ipv4
     let host = Socket::open().map_err(failed("open a netlink socket"))?;
     let (namespace, pod) = open_namespace(namespace)?;
     let links = host.links().map_err(failed("list links"))?;
-    let bridge = ensure_bridge(&host, &links, subnet)?;
+    let Link { index: bridge, mtu, .. } = ensure_bridge(&host, &links, subnet)?;
     let inside = pod.links().map_err(failed("list the pod's links"))?.into_iter().find(|link| link.name == POD_LINK);
 
     let (mut own, mut used) = (None, BTreeSet::new());
@@ -121,13 +127,19 @@ pub fn attach(id: &str, namespace: &Path, subnet: Subnet, last: &mut Option<Ipv4
             create_port(&host, id, address, &namespace)?
         }
     };
-    host.ensure_port(port.link.index, bridge).map_err(failed("add the pod's link to the bridge"))?;
-    configure_pod(&pod, port.address, subnet).map_err(failed("configure the pod's eth0"))?;
+    let join = || {
+        if port.link.mtu != mtu {
+            host.set_mtu(port.link.index, mtu)?;
+        }
+        host.ensure_port(port.link.index, bridge)
+    };
+    join().map_err(failed("add the pod's link to the bridge"))?;
+    configure_pod(&pod, port.address, subnet, mtu).map_err(failed("configure the pod's eth0"))?;
     Ok(port.address)
 }
 
 /// Visits the namespace just long enough to open a socket in it.
-fn open_namespace(path: &Path) -> Result<(File, Socket), Error> {
+pub fn open_namespace(path: &Path) -> Result<(File, Socket), Error> {
     let visit = || {
         let (home, namespace) = (File::open("/proc/thread-self/ns/net")?, File::open(path)?);
         let identity = |file: &File| file.metadata().map(|facts| (facts.dev(), facts.ino()));
@@ -145,8 +157,16 @@ fn open_namespace(path: &Path) -> Result<(File, Socket), Error> {
 }
 
 /// Spares a link its router solicitations and listener reports. The kernel may have no IPv6 at all.
-fn disable_ipv6(link: &str) {
+pub fn disable_ipv6(link: &str) {
     let _ = fs::write(format!("/proc/sys/net/ipv6/conf/{link}/disable_ipv6"), "1");
+}
+
+/// Changes an IPv4 setting that the network can do without, so `/proc/sys` may be read-only.
+pub fn tune(link: &str, setting: &str, value: &str) {
+    let path = format!("/proc/sys/net/ipv4/conf/{link}/{setting}");
+    if fs::read_to_string(&path).is_ok_and(|present| present.trim() != value) {
+        let _ = fs::write(path, value);
+    }
 }
 
 /// The subnet that the last attach gave the bridge.
@@ -157,16 +177,19 @@ pub fn bridge_subnet() -> Option<Subnet> {
     Some(Subnet { address: Ipv4Addr::from_bits(address.to_bits() & !host_mask), prefix_length })
 }
 
-/// Returns the bridge's index.
-fn ensure_bridge(host: &Socket, links: &[Link], subnet: Subnet) -> Result<u32, Error> {
-    let created;
+/// Of the link that it returns, the index and the MTU are up to date.
+pub fn ensure_bridge(host: &Socket, links: &[Link], subnet: Subnet) -> Result<Link, Error> {
     let bridge = match links.iter().find(|link| link.name == BRIDGE) {
-        Some(link) if link.kind == "bridge" => link,
+        Some(link) if link.kind == "bridge" => link.clone(),
         Some(_) => return Err(Error(format!("pod network: the link {BRIDGE} is not a bridge; delete or rename it"))),
         None => {
-            let create = host.create_bridge(BRIDGE).and_then(|()| host.link_named(BRIDGE));
-            created = create.map_err(failed("create the bridge coracle0"))?;
-            &created
+            let mtu = ports(links.to_vec()).iter().map(|port| port.link.mtu).min().unwrap_or(DEFAULT_MTU);
+            let create = || {
+                host.create_bridge(BRIDGE)?;
+                let link = host.link_named(BRIDGE)?;
+                host.set_mtu(link.index, mtu).map(|()| Link { mtu, ..link })
+            };
+            create().map_err(failed("create the bridge coracle0"))?
         }
     };
     let configure = || {
@@ -184,7 +207,11 @@ fn ensure_bridge(host: &Socket, links: &[Link], subnet: Subnet) -> Result<u32, E
     if !fs::read(FORWARDING).is_ok_and(|value| value.starts_with(b"1")) {
         fs::write(FORWARDING, "1").map_err(failed("turn on IPv4 forwarding"))?;
     }
-    Ok(bridge.index)
+    // A redirect would send pods past the gateway. A link sends them if its own setting or the one for all says so,
+    // so the machine's other links go on as their own settings say.
+    tune(BRIDGE, "send_redirects", "0");
+    tune("all", "send_redirects", "0");
+    Ok(bridge)
 }
 
 fn create_port(host: &Socket, id: &str, address: Ipv4Addr, namespace: &File) -> Result<Port, Error> {
@@ -200,10 +227,13 @@ fn create_port(host: &Socket, id: &str, address: Ipv4Addr, namespace: &File) -> 
     create().map_err(failed(&format!("create the veth {name} with its peer {POD_LINK}")))
 }
 
-fn configure_pod(pod: &Socket, address: Ipv4Addr, subnet: Subnet) -> nix::Result<()> {
+/// Even its neighbours are reached through the gateway: an answer that crossed the bridge directly would not be
+/// translated back to the address of the Service that was called.
+fn configure_pod(pod: &Socket, address: Ipv4Addr, subnet: Subnet, mtu: u32) -> nix::Result<()> {
     let index = pod.link_named(POD_LINK)?.index;
+    pod.set_mtu(index, mtu)?;
     pod.set_up(LOOPBACK_INDEX)?;
-    pod.ensure_only_address(index, address, subnet)?;
+    pod.ensure_only_unrouted_address(index, address, subnet)?;
     pod.set_up(index)?;
     pod.ensure_default_route(index, subnet.gateway())
 }

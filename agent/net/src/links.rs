@@ -15,16 +15,48 @@ use crate::{
 // From linux/if_link.h, linux/veth.h and linux/rtnetlink.h.
 const IFLA_BR_MCAST_SNOOPING: u16 = 23;
 const IFLA_BRPORT_MODE: u16 = 4;
+const IFLA_VXLAN_ID: u16 = 1;
+const IFLA_VXLAN_LOCAL: u16 = 4;
+const IFLA_VXLAN_LEARNING: u16 = 7;
+const IFLA_VXLAN_AGEING: u16 = 8;
+const IFLA_VXLAN_PORT: u16 = 15;
+const IFA_FLAGS: u16 = 8;
+const IFA_F_NOPREFIXROUTE: u32 = 0x200;
+/// The next hop is on the link, though no route says so.
+pub const ON_LINK: u32 = 4;
 const VETH_INFO_PEER: u16 = 1;
 const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 
 const CREATE: i32 = libc::NLM_F_CREATE | libc::NLM_F_EXCL;
 const ENSURE: i32 = libc::NLM_F_CREATE | libc::NLM_F_REPLACE;
 const UP: u32 = libc::IFF_UP as u32;
-const INET: u8 = libc::AF_INET as u8;
+pub const INET: u8 = libc::AF_INET as u8;
 
 pub type Mac = [u8; 6];
 
+/// The settings of a VXLAN link.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Tunnel {
+    pub id: u32,
+    pub port: u16,
+    pub source: Option<Ipv4Addr>,
+    pub learns: bool,
+}
+
+impl Tunnel {
+    fn parse(data: &[u8]) -> Option<Self> {
+        let kinds = [IFLA_VXLAN_ID, IFLA_VXLAN_PORT, IFLA_VXLAN_LOCAL, IFLA_VXLAN_LEARNING];
+        let [id, port, source, learns] = attributes(data, kinds).map(Option::unwrap_or_default);
+        Some(Self {
+            id: u32::from_ne_bytes(field(id, 0)?),
+            port: u16::from_be_bytes(field(port, 0)?),
+            source: field::<4>(source, 0).map(Ipv4Addr::from),
+            learns: learns != [0],
+        })
+    }
+}
+
+#[derive(Clone)]
 pub struct Link {
     pub index: u32,
     pub name: String,
@@ -36,13 +68,19 @@ pub struct Link {
     pub bridge: Option<u32>,
     /// The index of a veth's other end, in that end's namespace.
     pub peer: Option<u32>,
+    /// The id that this namespace has for that one.
+    pub peer_namespace: Option<i32>,
+    pub mtu: u32,
+    pub tunnel: Option<Tunnel>,
 }
 
 impl Link {
     fn parse(row: &[u8]) -> Option<Self> {
         let kinds = [IFLA_IFNAME, IFLA_LINKINFO, IFLA_IFALIAS, IFLA_ADDRESS, IFLA_MASTER, libc::IFLA_LINK];
         let [name, info, alias, mac, bridge, peer] = attributes(row.get(16..)?, kinds).map(Option::unwrap_or_default);
-        let [kind] = attributes(info, [IFLA_INFO_KIND]).map(Option::unwrap_or_default);
+        let [mtu, peer_namespace] =
+            attributes(row.get(16..)?, [libc::IFLA_MTU, libc::IFLA_LINK_NETNSID]).map(Option::unwrap_or_default);
+        let [kind, data] = attributes(info, [IFLA_INFO_KIND, IFLA_INFO_DATA]).map(Option::unwrap_or_default);
         Some(Self {
             index: u32::from_ne_bytes(field(row, 4)?),
             name: text(name),
@@ -52,6 +90,9 @@ impl Link {
             up: u32::from_ne_bytes(field(row, 8)?) & UP != 0,
             bridge: field(bridge, 0).map(u32::from_ne_bytes),
             peer: field(peer, 0).map(u32::from_ne_bytes),
+            peer_namespace: field(peer_namespace, 0).map(i32::from_ne_bytes),
+            mtu: field(mtu, 0).map_or(0, u32::from_ne_bytes),
+            tunnel: (kind == b"vxlan\0").then_some(data).and_then(Tunnel::parse),
         })
     }
 }
@@ -104,6 +145,18 @@ impl Socket {
         self.change(libc::RTM_NEWLINK, CREATE, &request)
     }
 
+    /// Its entries never age, which spares a timer.
+    pub fn create_tunnel(&self, name: &str, mac: Mac, tunnel: Tunnel) -> nix::Result<()> {
+        let data = Message::new(&[])
+            .with_number(IFLA_VXLAN_ID, tunnel.id)
+            .with(IFLA_VXLAN_PORT, &tunnel.port.to_be_bytes())
+            .with(IFLA_VXLAN_LOCAL, &tunnel.source.unwrap_or(Ipv4Addr::UNSPECIFIED).octets())
+            .with(IFLA_VXLAN_LEARNING, &[tunnel.learns.into()])
+            .with_number(IFLA_VXLAN_AGEING, 0);
+        let request = link_message(0, 0).with_text(IFLA_IFNAME, name).with(IFLA_ADDRESS, &mac);
+        self.change(libc::RTM_NEWLINK, CREATE, &request.with_nested(IFLA_LINKINFO, link_info("vxlan", data)))
+    }
+
     /// The peer is made inside `namespace`: moving it there later takes ten times as long.
     pub fn create_veth(&self, end: (&str, Mac), peer: (&str, Mac), namespace: &File) -> nix::Result<()> {
         let peer = veth_end(peer.0, peer.1).with_number(libc::IFLA_NET_NS_FD, namespace.as_raw_fd() as u32);
@@ -127,6 +180,10 @@ impl Socket {
         self.change(libc::RTM_NEWLINK, 0, &link_message(index, 0).with(IFLA_ADDRESS, &mac))
     }
 
+    pub fn set_mtu(&self, index: u32, mtu: u32) -> nix::Result<()> {
+        self.change(libc::RTM_NEWLINK, 0, &link_message(index, 0).with_number(libc::IFLA_MTU, mtu))
+    }
+
     pub fn set_up(&self, index: u32) -> nix::Result<()> {
         self.change(libc::RTM_NEWLINK, 0, &link_message(index, UP))
     }
@@ -141,15 +198,29 @@ impl Socket {
 
     /// The link's IPv4 addresses with their prefix lengths, the primary first.
     pub fn addresses(&self, index: u32) -> nix::Result<Vec<(Ipv4Addr, u8)>> {
+        Ok(self.all_addresses()?.into_iter().filter(|it| it.0 == index).map(|it| (it.1, it.2)).collect())
+    }
+
+    /// Each with its link's index before it and its prefix length after it.
+    pub fn all_addresses(&self) -> nix::Result<Vec<(u32, Ipv4Addr, u8)>> {
         self.dump(libc::RTM_GETADDR, &Message::new(&[INET, 0, 0, 0, 0, 0, 0, 0]), |row| {
             let [address] = attributes(row.get(8..)?, [libc::IFA_LOCAL]);
             let address = Ipv4Addr::from(field::<4>(address?, 0)?);
-            (u32::from_ne_bytes(field(row, 4)?) == index).then_some((address, *row.get(1)?))
+            Some((u32::from_ne_bytes(field(row, 4)?), address, *row.get(1)?))
         })
     }
 
     /// Leaves the link with this IPv4 address and no other.
     pub fn ensure_only_address(&self, index: u32, address: Ipv4Addr, subnet: Subnet) -> nix::Result<()> {
+        self.ensure_address(index, address, subnet, 0)
+    }
+
+    /// The same, but with no route to the rest of the subnet.
+    pub fn ensure_only_unrouted_address(&self, index: u32, address: Ipv4Addr, subnet: Subnet) -> nix::Result<()> {
+        self.ensure_address(index, address, subnet, IFA_F_NOPREFIXROUTE)
+    }
+
+    fn ensure_address(&self, index: u32, address: Ipv4Addr, subnet: Subnet, flags: u32) -> nix::Result<()> {
         let present = self.addresses(index)?;
         if present == [(address, subnet.prefix_length)] {
             return Ok(());
@@ -158,8 +229,9 @@ impl Socket {
         for (stale, prefix_length) in present.into_iter().rev() {
             self.change(libc::RTM_DELADDR, 0, &address_message(index, stale, prefix_length))?;
         }
-        let request = address_message(index, address, subnet.prefix_length);
-        self.change(libc::RTM_NEWADDR, ENSURE, &request.with(libc::IFA_BROADCAST, &subnet.broadcast().octets()))
+        let request = address_message(index, address, subnet.prefix_length).with_number(IFA_FLAGS, flags);
+        let broadcast = Some(subnet.broadcast()).filter(|it| *it != address).unwrap_or(Ipv4Addr::UNSPECIFIED);
+        self.change(libc::RTM_NEWADDR, ENSURE, &request.with(libc::IFA_BROADCAST, &broadcast.octets()))
     }
 
     /// Whether the address is one of this namespace's own.
@@ -171,7 +243,7 @@ impl Socket {
 
     pub fn ensure_default_route(&self, index: u32, gateway: Ipv4Addr) -> nix::Result<()> {
         let kind = [libc::RT_TABLE_MAIN, libc::RTPROT_BOOT, libc::RT_SCOPE_UNIVERSE, libc::RTN_UNICAST];
-        let request = Message::new([[INET, 0, 0, 0], kind, [0; 4]].as_flattened())
+        let request = Message::new([[INET, 0, 0, 0], kind, ON_LINK.to_ne_bytes()].as_flattened())
             .with(libc::RTA_GATEWAY, &gateway.octets())
             .with_number(libc::RTA_OIF, index);
         self.change(libc::RTM_NEWROUTE, ENSURE, &request)

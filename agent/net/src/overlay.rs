@@ -1,8 +1,128 @@
-//! TEMPORARY
+//! Leads from this node to the Services' network and, over VXLAN, to the pods of other nodes.
+//!
+//! A peer's subnet is routed to its gateway address, whose MAC follows from that address and is forwarded to the
+//! peer's machine. So nothing is learnt or flooded, and the kernel's tables are the only record.
 
-use crate::{ClusterMap, Error, Subnet};
+mod mtu;
+mod tables;
 
-/// Sets up the bridge, the link to the other nodes and the routes. It blocks.
-pub fn ensure(_: &ClusterMap, _: Subnet) -> Result<(), Error> {
-    Ok(())
+use std::{collections::BTreeSet, net::Ipv4Addr};
+
+use nix::errno::Errno;
+
+pub use self::mtu::DEFAULT_MTU;
+use self::tables::{Neighbours, Route};
+use crate::{
+    ClusterMap, Error, Peer, Subnet,
+    attach::{disable_ipv6, ensure_bridge, failed, ports, tune},
+    links::{Link, Mac, Tunnel},
+    netlink::Socket,
+};
+
+pub const TUNNEL: &str = "coracle-vx";
+/// Linux's own default, which k3s uses too.
+pub const TUNNEL_PORT: u16 = 8472;
+/// Not flannel's 1, so that neither takes the other's packets.
+const TUNNEL_ID: u32 = 0xc0;
+
+/// Sets up the bridge, the link to the other nodes and the routes. It blocks, and assumes that no attach is running.
+/// If it fails, the calling thread may be left in a pod's namespace.
+pub fn ensure(map: &ClusterMap, subnet: Subnet) -> Result<(), Error> {
+    subnet.check_holds_pods()?;
+    let host = Socket::open().map_err(failed("open a netlink socket"))?;
+    let links = host.links().map_err(failed("list links"))?;
+    let bridge = ensure_bridge(&host, &links, subnet)?;
+    // A connection needs some route before the rules get to translate its destination.
+    let services = map.service_network.map(|to| Route { to, via: None }).into_iter().collect();
+    let routed = host.ensure_routes(bridge.index, &services).map_err(failed("route the Services' network"));
+
+    let (address, peers) = (map.address.filter(|address| !address.is_loopback()), usable_peers(map, subnet));
+    let mtu = mtu::fitting(&host, &links, address, &peers).unwrap_or(bridge.mtu);
+    let present = links.iter().find(|link| link.name == TUNNEL);
+    let joined = match present {
+        _ if !peers.is_empty() => ensure_tunnel(&host, present, address, subnet, mtu)
+            .and_then(|link| ensure_peers(&host, link, &peers).map_err(failed("route to the other nodes' pods"))),
+        Some(link) if link.tunnel.is_some() => host.ensure_deleted(link.index).map_err(failed("delete coracle-vx")),
+        _ => Ok(()),
+    };
+    routed.and(joined).and(mtu::ensure(&host, &bridge, &ports(links), mtu))
+}
+
+/// Leaves out what would lead this node's own pods astray, and all but the first claim to a subnet.
+fn usable_peers(map: &ClusterMap, own: Subnet) -> Vec<&Peer> {
+    let mut seen = BTreeSet::new();
+    let is_usable = |Peer { address, subnet }: &&Peer| {
+        let is_machine = !(address.is_loopback() || address.is_unspecified() || address.is_multicast());
+        let is_apart = subnet.broadcast() < own.address || own.broadcast() < subnet.address;
+        is_machine
+            && Some(*address) != map.address
+            && is_apart
+            && subnet.check_holds_pods().is_ok()
+            && seen.insert(subnet.address)
+    };
+    map.peers.iter().filter(is_usable).collect()
+}
+
+fn tunnel_mac(subnet: Subnet) -> Mac {
+    let [a, b, c, d] = subnet.gateway().octets();
+    [0x02, 0xc2, a, b, c, d]
+}
+
+/// Returns the link's index.
+fn ensure_tunnel(
+    host: &Socket,
+    present: Option<&Link>,
+    address: Option<Ipv4Addr>,
+    subnet: Subnet,
+    mtu: u32,
+) -> Result<u32, Error> {
+    if present.is_some_and(|link| link.tunnel.is_none()) {
+        return Err(Error(format!("pod network: the link {TUNNEL} is not a VXLAN link; delete or rename it")));
+    }
+    // A machine that has lost its address will most likely get the same one back.
+    let source = address.or_else(|| present?.tunnel?.source);
+    let (wanted, mac) = (Tunnel { id: TUNNEL_ID, port: TUNNEL_PORT, source, learns: false }, tunnel_mac(subnet));
+    let configure = || {
+        let link = match present {
+            Some(link) if link.tunnel == Some(wanted) && link.mac == Some(mac) => link.clone(),
+            stale => {
+                stale.map_or(Ok(()), |link| host.ensure_deleted(link.index))?;
+                host.create_tunnel(TUNNEL, mac, wanted)?;
+                host.link_named(TUNNEL)?
+            }
+        };
+        if link.mtu != mtu {
+            host.set_mtu(link.index, mtu)?;
+        }
+        // What the node sends or masquerades to other nodes' pods gets this source, so the answers return this way.
+        let gateway = Subnet { address: subnet.gateway(), prefix_length: 32 };
+        host.ensure_only_address(link.index, gateway.address, gateway)?;
+        if !link.up {
+            disable_ipv6(TUNNEL);
+            host.set_up(link.index)?;
+        }
+        // Loose, which outranks a strict setting for all links: a peer may also send from its machine's address.
+        tune(TUNNEL, "rp_filter", "2");
+        Ok(link.index)
+    };
+    configure().map_err(tunnel_error)
+}
+
+fn tunnel_error(cause: Errno) -> Error {
+    let remedy = match cause {
+        Errno::EOPNOTSUPP => "load the vxlan module, or use a kernel with CONFIG_VXLAN".to_owned(),
+        Errno::EADDRINUSE | Errno::EEXIST => format!("stop what holds UDP port {TUNNEL_PORT}, such as k3s or flannel"),
+        _ => return failed("set up the link coracle-vx")(cause),
+    };
+    Error(format!("pod network: cannot set up the link {TUNNEL} to the other nodes: {}; {remedy}", cause.desc()))
+}
+
+/// The routes come last, so that no packet takes one before it leads somewhere.
+fn ensure_peers(host: &Socket, link: u32, peers: &[&Peer]) -> nix::Result<()> {
+    let machines = peers.iter().map(|peer| (tunnel_mac(peer.subnet), peer.address)).collect();
+    let hops = peers.iter().map(|peer| (tunnel_mac(peer.subnet), peer.subnet.gateway())).collect();
+    let routes = peers.iter().map(|peer| Route { to: peer.subnet, via: Some(peer.subnet.gateway()) }).collect();
+    host.ensure_neighbours(link, Neighbours::Forwarding, &machines)
+        .and(host.ensure_neighbours(link, Neighbours::Arp, &hops))
+        .and(host.ensure_routes(link, &routes))
 }
