@@ -20,6 +20,8 @@ use super::{claim::patch_as_seen, template::set};
 
 /// On a revision, and on the pods made from it.
 pub(crate) const HASH_LABEL: &str = "controller-revision-hash";
+/// On a StatefulSet's revisions instead, since its pods carry a revision's whole name as their hash.
+const SUFFIX_LABEL: &str = "controller.kubernetes.io/hash";
 /// How much of the owner's name goes into a revision's.
 const MAX_STEM: usize = 223;
 
@@ -35,6 +37,7 @@ pub(crate) struct History<'a> {
 /// The revision that stands for the owner's template.
 pub(crate) struct Current {
     pub(crate) number: i64,
+    /// What its pods carry in [`HASH_LABEL`].
     pub(crate) hash: String,
     /// The hashes of adopted revisions that hold the same template.
     aliases: Vec<String>,
@@ -47,7 +50,11 @@ pub(crate) struct Current {
 impl Current {
     /// Whether the pod was made from this template.
     pub(crate) fn made(&self, pod: &Pod) -> bool {
-        pod.label(HASH_LABEL).is_some_and(|hash| hash == self.hash || self.aliases.iter().any(|alias| alias == hash))
+        pod.label(HASH_LABEL).is_some_and(|hash| self.goes_by(hash))
+    }
+
+    pub(crate) fn goes_by(&self, hash: &str) -> bool {
+        hash == self.hash || self.aliases.iter().any(|alias| alias == hash)
     }
 
     /// Whether it has rolled out whole since it last became the current one.
@@ -77,8 +84,8 @@ impl History<'_> {
             let renumbered = || Write::update(&ControllerRevision { revision: next, ..(**found).clone() });
             return Some(Current {
                 number: found.revision.max(next),
-                hash: hash_of(found).to_owned(),
-                aliases: same.iter().map(|revision| hash_of(revision).to_owned()).collect(),
+                hash: self.hash_of(found).to_owned(),
+                aliases: same.iter().map(|revision| self.hash_of(revision).to_owned()).collect(),
                 stored: (found.revision >= next).then(|| found.clone()),
                 write: (found.revision < next).then(renumbered),
             });
@@ -92,8 +99,9 @@ impl History<'_> {
             // A deleted namesake of the owner left it. Its collection brings a sync, which makes it anew.
             Some(holder) if holds_template(&holder) => None,
             Some(_) => return None,
-            None => Some(Write::create(&self.revision(name, &hash, next, data))),
+            None => Some(Write::create(&self.revision(name.clone(), &hash, next, data))),
         };
+        let hash = if self.goes_by_name() { name } else { hash };
         Some(Current { number: next, hash, aliases: Vec::new(), stored: None, write })
     }
 
@@ -101,8 +109,15 @@ impl History<'_> {
     pub(crate) fn fallback(&self, current: &Current) -> Option<&ControllerRevision> {
         let marked = self.revisions.iter().filter_map(|revision| Some((rolled_out_as(revision)?, &**revision)));
         let (_, last) = marked.max_by_key(|(number, _)| *number)?;
-        let hash = hash_of(last);
-        (hash != current.hash && current.aliases.iter().all(|alias| alias != hash)).then_some(last)
+        (!current.goes_by(self.hash_of(last))).then_some(last)
+    }
+
+    fn goes_by_name(&self) -> bool {
+        self.reference.kind == kinds::STATEFUL_SET.name
+    }
+
+    fn hash_of<'r>(&self, revision: &'r ControllerRevision) -> &'r str {
+        revision.label(HASH_LABEL).filter(|_| !self.goes_by_name()).unwrap_or(revision.name())
     }
 
     fn revision(&self, name: String, hash: &str, number: i64, data: Value) -> ControllerRevision {
@@ -115,17 +130,18 @@ impl History<'_> {
             owner_references: Some(vec![self.reference.clone()]),
             ..ObjectMeta::default()
         };
-        set(&mut metadata.labels, HASH_LABEL, hash);
+        set(&mut metadata.labels, if self.goes_by_name() { SUFFIX_LABEL } else { HASH_LABEL }, hash);
         ControllerRevision { metadata, revision: number, data: Some(RawExtension(data)) }
     }
 
     /// The old revisions beyond `limit`, lowest first, sparing the fallback and those that `pods` were made from.
     pub(crate) fn expired(&self, current: &Current, limit: usize, pods: &[Arc<Pod>]) -> Vec<Arc<ControllerRevision>> {
-        let mut old: Vec<_> = self.revisions.iter().filter(|revision| hash_of(revision) != current.hash).collect();
+        let mut old: Vec<_> = self.revisions.iter().filter(|revision| self.hash_of(revision) != current.hash).collect();
         old.sort_by_key(|revision| revision.revision);
         let excess = old.len().saturating_sub(limit);
-        let in_use =
-            |revision: &ControllerRevision| pods.iter().any(|pod| pod.label(HASH_LABEL) == Some(hash_of(revision)));
+        let in_use = |revision: &ControllerRevision| {
+            pods.iter().any(|pod| pod.label(HASH_LABEL) == Some(self.hash_of(revision)))
+        };
         let fallback = self.fallback(current).map(Object::name);
         // One that a finalizer holds is as good as gone; deleting it again would never end.
         old.into_iter()
@@ -135,14 +151,25 @@ impl History<'_> {
             .cloned()
             .collect()
     }
+
+    /// As `expired`, by a StatefulSet's rule: the revisions that are `live` or that `pods` were made from do not count.
+    pub(crate) fn surplus(&self, live: [&str; 2], limit: usize, pods: &[Arc<Pod>]) -> Vec<Arc<ControllerRevision>> {
+        let in_use = |hash| live.contains(&hash) || pods.iter().any(|pod| pod.label(HASH_LABEL) == Some(hash));
+        let mut old: Vec<_> = self.revisions.iter().filter(|revision| !in_use(self.hash_of(revision))).collect();
+        old.sort_by_key(|revision| revision.revision);
+        old.truncate(old.len().saturating_sub(limit));
+        old.into_iter().filter(|old| !old.is_deleting()).cloned().collect()
+    }
 }
 
 fn rolled_out_as(revision: &ControllerRevision) -> Option<i64> {
     revision.annotation(ROLLED_OUT)?.parse().ok()
 }
 
-fn hash_of(revision: &ControllerRevision) -> &str {
-    revision.label(HASH_LABEL).unwrap_or(revision.name())
+/// The template that a revision holds, unless someone stored something else in it.
+pub(crate) fn template_of(revision: &ControllerRevision) -> Option<PodTemplateSpec> {
+    let template = revision.data.as_ref()?.0.pointer("/spec/template")?;
+    serde_json::from_value(template.clone()).ok().filter(|template: &PodTemplateSpec| template.spec.is_some())
 }
 
 /// The strategic merge patch that puts this template back, which `kubectl rollout undo` sends as it is.
