@@ -8,6 +8,7 @@ use coracle_model::{annotations::OfflineNodes, placement, pod::PodExt};
 use k8s_openapi::api::core::v1::{Node, NodeCondition, Pod, PodSpec, Toleration};
 
 use super::pin;
+pub(super) use crate::workload::Readiness;
 use crate::workload::Stopwatch;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,37 +52,6 @@ pub(super) struct Daemon<'a> {
     /// Made since the template last changed. After going back to an earlier template, a pod can be new without that.
     pub(super) is_recent: bool,
     pub(super) readiness: Readiness,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Readiness {
-    Unready,
-    /// Ready, and available after this much longer.
-    Warming(Duration),
-    /// As `Warming`, but it may be serving already: its date is in the future, or its node is yet to be heard from.
-    Unsure(Duration),
-    Available,
-}
-
-impl Readiness {
-    pub(super) fn of(pod: &Pod, min_ready: Duration, time: &mut Stopwatch) -> Self {
-        if !pod.is_ready() {
-            return Self::Unready;
-        }
-        if min_ready.is_zero() {
-            return Self::Available;
-        }
-        let since = pod.ready_since().unwrap_or(pod.created_at());
-        match time.remaining(min_ready, pod.uid(), since) {
-            Duration::ZERO => Self::Available,
-            left if since > time.now() => Self::Unsure(left),
-            left => Self::Warming(left),
-        }
-    }
-
-    pub(super) fn available_in(self) -> Option<Duration> {
-        if let Self::Warming(left) | Self::Unsure(left) = self { Some(left) } else { None }
-    }
 }
 
 impl Daemon<'_> {

@@ -9,7 +9,7 @@ use super::{
     site::{Daemon, Fit, Link, Readiness, Site},
     upkeep::Steps,
 };
-use crate::workload::amount;
+use crate::workload::share;
 
 /// How many nodes may be between two templates at once, and in what way.
 #[derive(Clone, Copy)]
@@ -24,14 +24,7 @@ impl Budget {
         let strategy =
             spec.update_strategy.as_ref().filter(|strategy| strategy.type_.as_deref() == Some("RollingUpdate"))?;
         let rolling = strategy.rolling_update.clone().unwrap_or_default();
-        let nodes = |limit| match limit {
-            Some(IntOrString::Int(number)) => amount(Some(number)),
-            Some(IntOrString::String(text)) => {
-                let percent: usize = text.trim_end_matches('%').parse().unwrap_or(0);
-                percent.saturating_mul(desired).div_ceil(100)
-            }
-            None => 0,
-        };
+        let nodes = |limit: Option<IntOrString>| share(limit.as_ref(), desired, usize::div_ceil);
         Some(match nodes(rolling.max_surge) {
             0 => Self::Unavailable(nodes(rolling.max_unavailable).max(1)),
             surge => Self::Surge(surge),

@@ -17,10 +17,15 @@ pub(crate) trait Owner: Typed {
     const FINALIZER: Option<&'static str> = None;
 
     fn selector(&self) -> Option<&meta::LabelSelector>;
+
+    /// Whether an object of this name can be its own, whatever its labels.
+    fn may_own(&self, _kind: &Kind, _name: &str) -> bool {
+        true
+    }
 }
 
 /// None for a selector that would take everything or cannot be read. Validation admits neither.
-fn selector_of(owner: &impl Owner) -> Option<LabelSelector> {
+pub(crate) fn selector_of(owner: &impl Owner) -> Option<LabelSelector> {
     LabelSelector::from_typed(owner.selector()?).ok().filter(|selector| !selector.is_empty())
 }
 
@@ -35,16 +40,17 @@ impl Claims {
     /// Looks at the objects of kind `K` around `owner`. One that is being deleted claims nothing.
     pub(crate) fn among<K: Typed, O: Owner>(mut self, owner: &O, view: &View) -> Self {
         let Some(selector) = selector_of(owner).filter(|_| !owner.is_deleting()) else { return self };
+        let suits = |object: &K| selector.matches(object.labels()) && owner.may_own(K::kind(), object.name());
         for object in view.in_namespace::<K>(owner.namespace()) {
             match object.controller() {
-                None if !object.is_deleting() && selector.matches(object.labels()) => {
+                None if !object.is_deleting() && suits(&object) => {
                     let mut metadata = json!({"ownerReferences": [owner.as_controller()]});
                     if let Some(finalizer) = O::FINALIZER {
                         metadata["finalizers"] = json!([finalizer]);
                     }
                     self.adopt.push(patch_as_seen(K::kind(), &*object, metadata));
                 }
-                Some(reference) if reference.uid == owner.uid() && !selector.matches(object.labels()) => {
+                Some(reference) if reference.uid == owner.uid() && !suits(&object) => {
                     let metadata = json!({"ownerReferences": [{"$patch": "delete", "uid": owner.uid()}]});
                     self.release.push(patch_as_seen(K::kind(), &*object, metadata));
                 }

@@ -7,9 +7,12 @@ pub(crate) mod history;
 mod memory;
 pub(crate) mod order;
 pub(crate) mod pods;
+mod readiness;
 pub(crate) mod template;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 pub(crate) use memory::{Memories, Stopwatch};
+pub(crate) use readiness::Readiness;
 
 /// A count as a status holds it.
 pub(crate) fn count(items: usize) -> i32 {
@@ -24,4 +27,15 @@ pub(crate) fn unless_zero(count: i32) -> Option<i32> {
 /// A number from a spec or status, where absent means zero.
 pub(crate) fn amount(field: Option<i32>) -> usize {
     field.and_then(|number| number.try_into().ok()).unwrap_or(0)
+}
+
+/// A limit that is a number or a percentage of `total`. `divide` does the rounding, as [`usize::div_ceil`] does.
+pub(crate) fn share(limit: Option<&IntOrString>, total: usize, divide: fn(usize, usize) -> usize) -> usize {
+    match limit {
+        Some(IntOrString::Int(number)) => amount(Some(*number)),
+        Some(IntOrString::String(text)) => {
+            divide(text.trim_end_matches('%').parse::<usize>().unwrap_or(0).saturating_mul(total), 100)
+        }
+        None => 0,
+    }
 }

@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use coracle_client::{Error, Object, Severity, Typed, Write};
-use coracle_model::Kind;
+use coracle_model::{Kind, pod::PodExt};
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::driver::Turn;
+
+/// Whether the pod counts as a replica: it has neither finished nor been deleted.
+pub(crate) fn is_active(pod: &Pod) -> bool {
+    !pod.is_finished() && !pod.is_deleting()
+}
 
 /// Acts on pods for one owner during one sync.
 pub(crate) struct PodControl<'a> {

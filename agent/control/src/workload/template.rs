@@ -26,6 +26,12 @@ pub(crate) fn free_name(prefix: &str, seed: &str, taken: Taken) -> String {
     }
 }
 
+/// Ten characters that stand for a template, given as JSON. They change with the owner's count of collisions.
+pub(crate) fn hash(template: &serde_json::Value, collisions: i32) -> String {
+    let entropy = names::stable_hash(&[template.to_string().as_bytes(), &collisions.to_le_bytes()]);
+    names::generated(&names::generated("", entropy), entropy >> 32)
+}
+
 /// A pod as the template describes it, named as if the server had generated its name from `prefix`.
 pub(crate) fn pod(
     template: &PodTemplateSpec,
