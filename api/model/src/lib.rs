@@ -8,6 +8,7 @@ pub mod finalizers;
 pub mod kinds;
 pub mod names;
 pub mod network;
+pub mod own_services;
 pub mod openapi;
 pub mod patch;
 pub mod placement;
@@ -22,6 +23,7 @@ pub mod table;
 mod tree;
 mod validation;
 pub mod version;
+pub mod volumes;
 pub mod wire;
 
 pub use kinds::{KINDS, Kind, Part, Policy};

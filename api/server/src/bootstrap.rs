@@ -1,12 +1,20 @@
 //! The objects that every cluster has. Each start makes those that are missing.
 
 use coracle_client::ObjectKey;
-use coracle_model::{Kind, kinds};
+use coracle_model::{
+    Kind, kinds,
+    network::{DNS_SERVICE, SYSTEM_NAMESPACE},
+    own_services::{self, API_SERVICE},
+};
 use coracle_store::Write;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::{Api, Failure, verbs::create};
+use crate::{
+    Api, Failure,
+    objects::{Pages, range},
+    verbs::{create, text},
+};
 
 pub(crate) async fn ensure_built_ins(api: &Api) -> Result<(), Failure> {
     // A cluster that has run before must start on a full disk, or nobody could delete anything.
@@ -32,12 +40,13 @@ async fn ensure_all(api: &Api) -> Result<(), Failure> {
     let all = namespaces.into_iter().chain(others).map(|(kind, name, fields)| ensure(api, kind, name, fields));
     futures_util::future::try_join_all(all).await?;
     ensure_own_service(api).await?;
+    futures_util::future::try_join(ensure_dns_service(api), ensure_storage_class(api)).await?;
     crate::access::ensure_built_ins(api).await
 }
 
 async fn ensure(api: &Api, kind: &'static Kind, name: &str, mut object: Value) -> Result<(), Failure> {
     if api.objects.find(kind, &ObjectKey::cluster(name)).await?.is_none() {
-        object["metadata"] = json!({"name": name});
+        object["metadata"]["name"] = name.into();
         create::built_in(api, kind, object).await?;
     }
     Ok(())
@@ -46,19 +55,14 @@ async fn ensure(api: &Api, kind: &'static Kind, name: &str, mut object: Value) -
 /// The Service through which pods reach the API. It belongs at the first address of the range, which the server's
 /// certificate names, so it moves when the range does. If an older Service is in the way, any address must do.
 async fn ensure_own_service(api: &Api) -> Result<(), Failure> {
-    let (kind, key) = (&kinds::SERVICE, ObjectKey::new("default", "kubernetes"));
+    let (kind, key) = (&kinds::SERVICE, ObjectKey::new(API_SERVICE.0, API_SERVICE.1));
     let (address, stored) = (api.own_cluster_ip().to_string(), api.objects.find(kind, &key).await?);
     if let Some(stored) = &stored
         && stored.value()?["spec"]["clusterIP"] == address
     {
         return Ok(());
     }
-    let mut service = json!({
-        "metadata": {
-            "name": key.name, "namespace": key.namespace, "labels": {"component": "apiserver", "provider": "kubernetes"},
-        },
-        "spec": {"clusterIP": address, "ports": [{"name": "https", "port": 443, "targetPort": 6443}]},
-    });
+    let mut service = own_services::api(api.settings.service_cidr);
     match api.allocate(kind, &mut service, None, false).await {
         Ok(()) => {
             if let Some(stored) = stored {
@@ -81,4 +85,45 @@ async fn ensure_own_service(api: &Api) -> Result<(), Failure> {
         }
     }
     create::built_in(api, kind, service).await.map(drop)
+}
+
+/// Running pods have this Service's address in their resolv.conf, so it moves only if it is outside the range.
+async fn ensure_dns_service(api: &Api) -> Result<(), Failure> {
+    let (kind, key) = (&kinds::SERVICE, ObjectKey::new(SYSTEM_NAMESPACE, DNS_SERVICE));
+    if let Some(stored) = api.objects.find(kind, &key).await? {
+        if kinds::parse_ipv4(text(&stored.value()?["spec"]["clusterIP"])).is_some_and(|it| api.is_cluster_ip(it)) {
+            return Ok(());
+        }
+        api.objects.write(kind, &key, Write::Delete { expect: stored.revision }).await?;
+    }
+    let mut service = own_services::dns(api.settings.service_cidr);
+    if api.allocate(kind, &mut service, None, false).await.is_err() {
+        service["spec"]["clusterIP"].take();
+    }
+    match create::built_in(api, kind, service).await {
+        // The range is full, and only a running server lets anybody make room.
+        Err(failure) if failure.code() == StatusCode::INTERNAL_SERVER_ERROR => {
+            tracing::warn!("the Service {key} is missing, so pods cannot look up cluster names: {failure}");
+            Ok(())
+        }
+        outcome => outcome.map(drop),
+    }
+}
+
+/// The class whose volumes are folders on the pod's node. It does not displace a default that the operator chose.
+async fn ensure_storage_class(api: &Api) -> Result<(), Failure> {
+    let kind = &kinds::STORAGE_CLASS;
+    let mut class = json!({
+        "metadata": {"annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
+        "provisioner": "coracle/local-path", "volumeBindingMode": "WaitForFirstConsumer", "reclaimPolicy": "Delete",
+    });
+    let mut pages = api.objects.pages(kind, range(kind, &ObjectKey::default()), None, None);
+    while let Some(page) = pages.next(Pages::SIZE).await? {
+        for (_, other) in page {
+            if kinds::is_default_class(&other.value()?) {
+                class["metadata"] = json!({});
+            }
+        }
+    }
+    ensure(api, kind, "local-path", class).await
 }

@@ -8,19 +8,44 @@ use std::cmp::Reverse;
 use coracle_client::ObjectKey;
 use coracle_model::{
     FieldError,
-    kinds::{INGRESS_CLASS, SERVICE, settle_service},
+    kinds::{ENDPOINTS, INGRESS_CLASS, SERVICE, parse_ipv4, settle_service},
+    own_services::API_SERVICE,
 };
 use serde_json::Value;
 
 use crate::{
     Api, Failure,
     objects::{Pages, range},
-    verbs::text,
+    verbs::{items, text},
 };
 
 /// What must be settled before [`Api::allocate`].
-pub(super) async fn admit(_: &Api, new: &mut Value, old: Option<&Value>) -> Result<(), Failure> {
-    settle_service(new, old).or_else(|errors| refuse(new, &errors))
+pub(super) async fn admit(api: &Api, new: &mut Value, old: Option<&Value>) -> Result<(), Failure> {
+    settle_service(new, old).or_else(|errors| refuse(new, &errors))?;
+    spare_the_api(api, new, old).await
+}
+
+/// Nodes would send the API's own traffic to a Service with its address and port, and nobody could undo that from afar.
+async fn spare_the_api(api: &Api, new: &Value, old: Option<&Value>) -> Result<(), Failure> {
+    let addresses = items(&new["spec"]["externalIPs"]);
+    if addresses.is_empty() {
+        return Ok(());
+    }
+    let own = api.objects.find_value(&ENDPOINTS, &ObjectKey::new(API_SERVICE.0, API_SERVICE.1)).await?;
+    for subset in own.iter().flat_map(|own| items(&own["subsets"])) {
+        let port = &subset["ports"][0]["port"];
+        let clash = |service: &Value| {
+            items(&service["spec"]["ports"]).iter().find(|it| it["port"] == *port && it["protocol"] == "TCP")?;
+            items(&service["spec"]["externalIPs"]).iter().position(|address| {
+                items(&subset["addresses"]).iter().any(|it| parse_ipv4(text(&it["ip"])) == parse_ipv4(text(address)))
+            })
+        };
+        if let Some(index) = clash(new).filter(|_| old.and_then(clash).is_none()) {
+            let why = format!("the API listens on port {port} of this address; use another port or address");
+            return refuse(new, &[FieldError::invalid(format!("spec.externalIPs[{index}]"), &addresses[index], why)]);
+        }
+    }
+    Ok(())
 }
 
 fn refuse(service: &Value, errors: &[FieldError]) -> Result<(), Failure> {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 const SERVICES: &str = "/api/v1/namespaces/default/services";
+const DNS: &str = "/api/v1/namespaces/kube-system/services/kube-dns";
 
 fn at(name: &str) -> String {
     format!("{SERVICES}/{name}")
@@ -44,6 +45,7 @@ fn assert_refused(answer: &Answer, code: u16, ending: &str) {
 async fn each_address_goes_to_one_service_until_that_is_deleted() {
     let server = start_on(Arc::new(Sqlite::inline_in_memory()), [10, 9, 0, 0], 28).await;
     server.ok("DELETE", &at("kubernetes"), Value::Null).await;
+    server.ok("DELETE", DNS, Value::Null).await;
     let creates = (2..15).map(|index| server.ok("POST", SERVICES, service(&format!("s{index}"), json!({}))));
     let created = futures_util::future::join_all(creates).await;
     let given: BTreeSet<_> = created.iter().map(|it| it["spec"]["clusterIP"].as_str().unwrap().to_owned()).collect();
@@ -170,6 +172,63 @@ async fn the_kubernetes_service_follows_the_range_unless_another_is_in_its_way()
     assert_eq!(moved.get(&at("kubernetes")).await.json["spec"]["clusterIP"], "10.99.0.1");
     let old = moved.ok("PATCH", &at("old"), json!({"spec": {"type": "NodePort"}})).await;
     assert_eq!(old["spec"]["clusterIP"], "10.43.7.1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_dns_service_takes_the_tenth_address_if_it_can_and_moves_only_with_the_range() {
+    let address = async |server: &Server| server.get(DNS).await.json["spec"]["clusterIP"].as_str().unwrap().to_owned();
+    let server = Server::start().await;
+    assert_eq!(address(&server).await, "10.43.0.10");
+    server.ok("DELETE", DNS, Value::Null).await;
+    server.ok("POST", SERVICES, service("squatter", json!({"clusterIP": "10.43.0.10"}))).await;
+
+    let displaced = start_on(server.store, [10, 43, 0, 0], 16).await;
+    let other = address(&displaced).await;
+    assert!(other.starts_with("10.43.") && other != "10.43.0.10");
+    displaced.ok("DELETE", &at("squatter"), Value::Null).await;
+    let same = start_on(displaced.store, [10, 43, 0, 0], 16).await;
+    assert_eq!(address(&same).await, other);
+    let moved = start_on(same.store, [10, 99, 0, 0], 24).await;
+    assert_eq!(address(&moved).await, "10.99.0.10");
+    assert_eq!(address(&start_on(moved.store, [10, 9, 0, 0], 30).await).await, "10.9.0.2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_external_ip_takes_the_address_and_port_of_the_api() {
+    let server = Server::start().await;
+    let external = |name, address, port, protocol| {
+        service(name, json!({"externalIPs": ["192.0.2.9", address], "ports": [{"port": port, "protocol": protocol}]}))
+    };
+    server.ok("POST", SERVICES, external("earlier", "192.0.2.1", 6443, "TCP")).await;
+    let subset = json!({"addresses": [{"ip": "192.0.2.1"}], "ports": [{"port": 6443}]});
+    let own = json!({"metadata": {"name": "kubernetes"}, "subsets": [subset]});
+    server.ok("POST", "/api/v1/namespaces/default/endpoints", own).await;
+
+    let remedy = "the API listens on port 6443 of this address; use another port or address";
+    assert_refused(&server.send("POST", SERVICES, external("a", "192.0.2.1", 6443, "TCP")).await, 422, remedy);
+    server.ok("POST", SERVICES, external("a", "192.0.2.1", 6443, "UDP")).await;
+    server.ok("POST", SERVICES, external("b", "192.0.2.2", 6443, "TCP")).await;
+    server.ok("POST", SERVICES, external("c", "192.0.2.1", 443, "TCP")).await;
+    assert_refused(&server.send("PUT", &at("c"), external("c", "192.0.2.1", 6443, "TCP")).await, 422, remedy);
+    server.ok("PATCH", &at("earlier"), json!({"metadata": {"labels": {"still": "editable"}}})).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_built_in_storage_class_comes_back_but_displaces_no_default() {
+    let classes = "/apis/storage.k8s.io/v1/storageclasses";
+    let (server, path) = (Server::start().await, format!("{classes}/local-path"));
+    let class = server.get(&path).await.json;
+    let default = json!({"storageclass.kubernetes.io/is-default-class": "true"});
+    assert_eq!(class["metadata"]["annotations"], default);
+    assert_eq!(class["volumeBindingMode"], "WaitForFirstConsumer");
+    server.ok("DELETE", &path, Value::Null).await;
+    server.ok("POST", classes, json!({"metadata": {"name": "own", "annotations": default}, "provisioner": "p"})).await;
+
+    let class = start_on(server.store, [10, 43, 0, 0], 16).await.get(&path).await.json;
+    assert_eq!(
+        (&class["provisioner"], &class["metadata"]["annotations"]),
+        (&"coracle/local-path".into(), &Value::Null)
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -29,6 +29,8 @@ async fn a_claim_that_names_no_class_gets_the_newest_default() {
     let class_given = async |claim| {
         server.ok("POST", &format!("{CLAIMS}?dryRun=All"), claim).await["spec"]["storageClassName"].take()
     };
+    assert_eq!(class_given(claim("c", None)).await, "local-path");
+    server.ok("DELETE", &format!("{CLASSES}/local-path"), Value::Null).await;
     assert_eq!(class_given(claim("c", None)).await, Value::Null);
     for (name, is_default, wait) in [("a", "true", 2), ("c", "true", 0), ("b", "true", 2), ("d", "false", 0)] {
         let annotations = json!({"storageclass.kubernetes.io/is-default-class": is_default});

@@ -73,6 +73,11 @@ impl Api {
         self.addresses().range().start.into()
     }
 
+    /// Whether a Service could be given this address.
+    pub(crate) fn is_cluster_ip(&self, address: Ipv4Addr) -> bool {
+        self.addresses().range().contains(&address.to_bits())
+    }
+
     fn addresses(&self) -> Pool {
         let (network, prefix_length) = self.settings.service_cidr;
         Pool::addresses(network.to_bits(), prefix_length)
