@@ -98,6 +98,15 @@ const NAMESPACE: &[Gap] = &[gap(
     "coracle does not check pods against the Pod Security Standards",
 )];
 
+#[rustfmt::skip]
+const SERVICE: &[Gap] = &[
+    gap("spec.healthCheckNodePort", always,
+        Ignored, "no node answers at this port; the Service's status lists the nodes that have ready endpoints"),
+    gap("spec.loadBalancerIP", |address, spec| address != "" && spec["loadBalancerClass"].is_null(),
+        Ignored, "coracle balances on the nodes' own addresses; put another address in spec.externalIPs"),
+    gap("spec.trafficDistribution", always, Ignored, "coracle spreads connections over all ready endpoints"),
+];
+
 const RUNTIME_CLASS: &[Gap] = &[gap(
     "handler",
     |handler, _| handler != HOST_CLASS,
@@ -111,6 +120,7 @@ pub fn warnings(kind: &Kind, object: &Value) -> Vec<String> {
     match (kind.group, kind.name) {
         ("", "Pod") => search_pod(object, "", &mut found),
         ("", "Namespace") => search(NAMESPACE, object, "", &Value::Null, &mut found),
+        ("", "Service") => search(SERVICE, object, "", &object["spec"], &mut found),
         ("node.k8s.io", "RuntimeClass") => search(RUNTIME_CLASS, object, "", &Value::Null, &mut found),
         ("batch", "CronJob") => {
             search_pod(&object["spec"]["jobTemplate"]["spec"]["template"], "spec.jobTemplate.spec.template", &mut found)
