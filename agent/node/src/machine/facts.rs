@@ -15,8 +15,8 @@ use nix::{
 
 use super::{Facts, HostFile};
 
-/// The pod bridge, whose address leads nowhere but to this node's pods.
-const BRIDGE: &str = "coracle0";
+/// The bridge and the tunnel, whose address leads nowhere but to pods.
+const OWN_LINKS: [&str; 2] = ["coracle0", "coracle-vx"];
 /// `/proc` counts in hundredths of a second, whatever the kernel's own rate.
 const NANOS_PER_TICK: u64 = 10_000_000;
 
@@ -90,7 +90,8 @@ pub(super) fn choose_address(addresses: Vec<(Ipv4Addr, String)>, routes: &str) -
         _ => None,
     };
     let way_out = routes.lines().filter_map(default_route).min().map(|(_, link)| link);
-    let usable = addresses.into_iter().filter(|(address, link)| !address.is_loopback() && link != BRIDGE);
+    let usable =
+        addresses.into_iter().filter(|(address, link)| !address.is_loopback() && !OWN_LINKS.contains(&link.as_str()));
     let best = usable.min_by_key(|(address, link)| (address.is_link_local(), Some(link.as_str()) != way_out));
     best.map_or(Ipv4Addr::LOCALHOST, |(address, _)| address)
 }

@@ -36,16 +36,17 @@ fn the_address_is_that_of_the_default_route_or_else_any_that_leads_somewhere() {
     let links = [
         ("127.0.0.1", "lo"),
         ("10.42.0.1", "coracle0"),
+        ("10.42.0.1", "coracle-vx"),
         ("169.254.1.1", "usb0"),
         ("192.0.2.1", "eth0"),
         ("192.0.2.9", "wlan0"),
     ];
     let route = |link, metric| format!("{link}\t00000000\t010200C0\t0003\t0\t0\t{metric}\t00000000\t0\t0\t0\n");
     for (count, routes, address) in [
-        (5, route("eth0", 600) + &route("wlan0", 50), "192.0.2.9"),
-        (5, String::new(), "192.0.2.1"),
-        (3, String::new(), "169.254.1.1"),
-        (2, String::new(), "127.0.0.1"),
+        (6, route("eth0", 600) + &route("wlan0", 50), "192.0.2.9"),
+        (6, String::new(), "192.0.2.1"),
+        (4, String::new(), "169.254.1.1"),
+        (3, String::new(), "127.0.0.1"),
     ] {
         let links = links[..count].iter().map(|(address, link)| (address.parse().unwrap(), link.to_string())).collect();
         assert_eq!(facts::choose_address(links, &routes).to_string(), address);
@@ -248,5 +249,50 @@ async fn an_answer_is_read_in_any_framing_and_within_bounds() {
         let mut damaged = chunked.clone().into_bytes();
         damaged[usize::from(next()) % chunked.len()] = next();
         assert!(read(&damaged).await.ok().is_none_or(|answer| answer.body().len() < damaged.len()));
+    }
+}
+
+#[tokio::test]
+async fn a_provisioned_folder_is_made_once_and_its_erasure_touches_nothing_outside() {
+    let (machine, folder) = machine();
+    let (volumes, outside) = (folder.path().join("volumes"), folder.path().join("outside"));
+    machine.erase_provisioned("a").await.unwrap();
+    let path = machine.ensure_provisioned("a").await.unwrap();
+    assert_eq!((&path, mode(&path), mode(&volumes)), (&volumes.join("a"), 0o777, 0o700));
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).unwrap();
+    assert_eq!(mode(machine.ensure_provisioned("a").await.unwrap()), 0o700);
+
+    fs::create_dir(&outside).and(fs::write(outside.join("file"), "kept")).unwrap();
+    symlink(&outside, path.join("link")).and(symlink(&outside, volumes.join("b"))).unwrap();
+    for name in ["", ".", "..", "../outside", outside.to_str().unwrap()] {
+        assert!(machine.erase_provisioned(name).await.is_err() && machine.ensure_provisioned(name).await.is_err());
+    }
+    machine.erase_provisioned("a").await.and(machine.erase_provisioned("b").await).unwrap();
+    assert_eq!(fs::read_dir(&volumes).unwrap().count(), 0);
+    assert!(outside.join("file").exists());
+}
+
+#[tokio::test]
+async fn a_group_gets_all_in_a_volume_but_nothing_behind_a_link() {
+    let (machine, folder) = machine();
+    let (top, outside) = (machine.ensure_provisioned("a").await.unwrap(), folder.path().join("outside"));
+    let file = top.join("inner/file");
+    let restrict = |path: &Path| fs::set_permissions(path, fs::Permissions::from_mode(0o400)).unwrap();
+    fs::create_dir(top.join("inner")).and(fs::write(&file, "")).and(fs::write(&outside, "")).unwrap();
+    symlink(&outside, top.join("link")).unwrap();
+    [&file, &outside].into_iter().for_each(|path| restrict(path));
+    let own = nix::unistd::getegid().as_raw();
+    let group = if nix::unistd::geteuid().is_root() { 4321 } else { own };
+
+    machine.set_group(&top, Ownership { group, trusts_top: true }).await.unwrap();
+    assert_eq!((mode(&top), mode(top.join("inner")) & 0o2770, mode(&file)), (0o2777, 0o2770, 0o660));
+    assert_eq!(
+        (file.metadata().unwrap().gid(), outside.metadata().unwrap().gid(), mode(&outside)),
+        (group, own, 0o400)
+    );
+    restrict(&file);
+    for (trusts_top, expected) in [(true, 0o400), (false, 0o660)] {
+        machine.set_group(&top, Ownership { group, trusts_top }).await.unwrap();
+        assert_eq!(mode(&file), expected);
     }
 }
