@@ -7,6 +7,8 @@ mod identity;
 mod plan;
 mod steps;
 mod storage;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -15,7 +17,7 @@ use coracle_client::{
     Error, Object, ObjectKey,
     cache::{Change, Target, View},
 };
-use coracle_model::kinds;
+use coracle_model::{Kind, kinds};
 use k8s_openapi::{
     api::{
         apps::v1::{ControllerRevision, StatefulSet},
@@ -48,6 +50,10 @@ struct StatefulSetController {
 impl Owner for StatefulSet {
     fn selector(&self) -> Option<&LabelSelector> {
         Some(&self.spec.as_ref()?.selector)
+    }
+
+    fn may_own(&self, kind: &Kind, name: &str) -> bool {
+        kind != &kinds::POD || identity::ordinal_of(self, name).is_some()
     }
 }
 

@@ -15,7 +15,7 @@ use super::{
     storage::Storage,
 };
 use crate::workload::{
-    Stopwatch, amount, count,
+    Readiness, Stopwatch, amount, count,
     history::{self, HASH_LABEL, History},
     template::Taken,
     unless_zero,
@@ -74,7 +74,8 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, brakes: &mut Brake
     let min_ready = Duration::from_secs(amount(spec.min_ready_seconds) as u64);
     let members = pods.iter().filter_map(|pod| {
         let ordinal = identity::ordinal_of(set, pod.name())?;
-        Some((ordinal, Member { pod, is_updated: update.made(pod), available_in: available_in(pod, min_ready, time) }))
+        let readiness = if pod.phase() == "Running" { Readiness::of(pod, min_ready, time) } else { Readiness::Unready };
+        Some((ordinal, Member { pod, is_updated: update.made(pod), readiness }))
     });
     let (members, rules): (Members, _) = (members.collect(), rules(spec));
     let storage = Storage::new(set, spec, snapshot.claims);
@@ -117,7 +118,7 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, brakes: &mut Brake
     // A negative limit, which validation lets pass, keeps everything.
     let limit = usize::try_from(spec.revision_history_limit.unwrap_or(10)).unwrap_or(usize::MAX);
     plan.prune = history.surplus(live, limit, pods);
-    let warming = members.values().filter_map(|member| member.available_in).filter(|left| !left.is_zero());
+    let warming = members.values().filter_map(|member| member.readiness.available_in());
     plan.wake_after = warming.chain(steps.retry_in).min();
     plan.revision = update.write;
     Some(plan)
@@ -143,12 +144,6 @@ fn held_below(spec: &StatefulSetSpec, rules: &Rules, stored: &StatefulSetStatus)
     rules.update_from.map_or(0, |_| rules.wanted.start + amount(partition(spec).or(stored.current_replicas)) as Ordinal)
 }
 
-fn available_in(pod: &Pod, min_ready: Duration, time: &mut Stopwatch) -> Option<Duration> {
-    let since = pod.ready_since().unwrap_or(pod.created_at());
-    (pod.phase() == "Running" && pod.is_ready())
-        .then(|| if min_ready.is_zero() { min_ready } else { time.remaining(min_ready, pod.uid(), since) })
-}
-
 fn obstacle(snapshot: &Snapshot, storage: &Storage, ordinal: Ordinal) -> Option<String> {
     let name = identity::pod_name(snapshot.set, ordinal);
     if (snapshot.taken)(&name) {
@@ -169,7 +164,7 @@ fn status(
 ) -> StatefulSetStatus {
     let stored = set.status.clone().unwrap_or_default();
     let is_updated = |member: &Member| member.is_updated && !member.pod.is_terminating();
-    let is_done = |ordinal| members.get(&ordinal).is_some_and(|it| is_updated(it) && it.available_in.is_some());
+    let is_done = |ordinal| members.get(&ordinal).is_some_and(|it| is_updated(it) && it.is_ready());
     let previous = previous.filter(|_| rules.update_from.is_none() || !rules.wanted.clone().all(is_done));
     let is_current = |member: &Member| match previous {
         Some(_) => member.pod.label(HASH_LABEL) == previous && !member.pod.is_terminating(),
@@ -179,7 +174,7 @@ fn status(
     StatefulSetStatus {
         observed_generation: set.metadata.generation,
         replicas: count(members.len()),
-        ready_replicas: unless_zero(those(&|member| member.available_in.is_some())),
+        ready_replicas: unless_zero(those(&|member| member.is_ready())),
         available_replicas: Some(those(&|member| member.is_available())),
         current_replicas: unless_zero(those(&is_current)),
         updated_replicas: unless_zero(those(&is_updated)),

@@ -7,6 +7,7 @@ use coracle_model::pod::PodExt;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::identity::Ordinal;
+use crate::workload::Readiness;
 
 /// The most vacancies that one sync fills, and the most pods that it sheds.
 const BURST: usize = 250;
@@ -17,13 +18,16 @@ pub(super) struct Member<'a> {
     pub(super) pod: &'a Arc<Pod>,
     /// Made from the set's present template.
     pub(super) is_updated: bool,
-    /// How much longer it must stay ready to be available. None unless it runs and is ready.
-    pub(super) available_in: Option<Duration>,
+    pub(super) readiness: Readiness,
 }
 
 impl Member<'_> {
+    pub(super) fn is_ready(&self) -> bool {
+        self.readiness != Readiness::Unready
+    }
+
     pub(super) fn is_available(&self) -> bool {
-        self.available_in == Some(Duration::ZERO)
+        self.readiness == Readiness::Available
     }
 
     fn is_healthy(&self) -> bool {

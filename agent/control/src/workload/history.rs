@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_client::{Object, Write};
-use coracle_model::{annotations::ROLLED_OUT, kinds, names};
+use coracle_model::{annotations::ROLLED_OUT, kinds};
 use k8s_openapi::{
     api::{
         apps::v1::ControllerRevision,
@@ -16,7 +16,10 @@ use k8s_openapi::{
 };
 use serde_json::{Value, json};
 
-use super::{claim::patch_as_seen, template::set};
+use super::{
+    claim::patch_as_seen,
+    template::{self, set},
+};
 
 /// On a revision, and on the pods made from it.
 pub(crate) const HASH_LABEL: &str = "controller-revision-hash";
@@ -91,8 +94,7 @@ impl History<'_> {
             });
         }
 
-        let entropy = names::stable_hash(&[data.to_string().as_bytes(), &self.collisions.to_le_bytes()]);
-        let hash = names::generated(&names::generated("", entropy), entropy >> 32);
+        let hash = template::hash(&data, self.collisions);
         let stem = &self.owner.name()[..self.owner.name().floor_char_boundary(MAX_STEM)];
         let name = format!("{}-{hash}", stem.trim_end_matches('.'));
         let write = match named(&name) {
