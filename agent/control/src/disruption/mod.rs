@@ -3,7 +3,10 @@
 //! The server charges an eviction to that same status, so it is only ever replaced at the version that was planned from.
 
 mod plan;
+mod scale;
 mod stale;
+#[cfg(test)]
+mod tests;
 
 use async_trait::async_trait;
 use coracle_client::{
@@ -42,7 +45,8 @@ fn tell(recorder: &Recorder, budget: &PodDisruptionBudget, plan: &Plan) {
         None => {}
         Some(Trouble::NoPods) => recorder.normal(budget, "NoPods", "No matching pods found"),
         Some(Trouble::Unmanaged) => {
-            let message = "Its pods have no controller to say how many there should be; set minAvailable to an integer";
+            let message =
+                "Some of its pods have no controller to say how many there should be; set minAvailable to an integer";
             recorder.warning(budget, "UnmanagedPods", message);
         }
         Some(Trouble::Unscalable(why)) => {
@@ -61,6 +65,10 @@ impl Controller for BudgetController {
     fn observe(&self, change: &Change, view: &View, enqueue: &mut dyn FnMut(Target)) {
         if let Some(change) = change.of::<PodDisruptionBudget>() {
             change.sides().take(1).for_each(|budget| enqueue(Target::of::<PodDisruptionBudget>(budget.key())));
+        }
+        if let Some(owner) = change.latest().filter(|_| scale::is_moved_by(change)) {
+            let budgets = view.in_namespace::<PodDisruptionBudget>(owner.namespace());
+            budgets.for_each(|budget| enqueue(Target::of::<PodDisruptionBudget>(budget.key())));
         }
         let Some(change) = change.of::<Pod>() else { return };
         if change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| counts_alike(old, new)) {
@@ -84,8 +92,10 @@ impl Controller for BudgetController {
             let selector = selector(&budget);
             let mut pods: Vec<_> = view.in_namespace::<Pod>(budget.namespace()).collect();
             pods.retain(|pod| selector.as_ref().is_some_and(|selector| selector.matches(pod.labels())));
-            let plan =
-                self.0.plan(&*budget, context.clock.now(), |stopwatch, ()| plan::plan(&budget, &pods, stopwatch));
+            let scale = || scale::total(&pods, &view);
+            let plan = self
+                .0
+                .plan(&*budget, context.clock.now(), |stopwatch, ()| plan::plan(&budget, &pods, &scale, stopwatch));
             (budget, plan)
         };
         plan.wake_after.inspect(|&wait| turn.wake_after(wait));

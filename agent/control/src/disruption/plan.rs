@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use coracle_client::Object;
 use coracle_clock::Timestamp;
-use coracle_model::{Kind, kinds::Subresource, pod::PodExt};
+use coracle_model::pod::PodExt;
 use k8s_openapi::{
     api::{
         core::v1::Pod,
@@ -16,7 +16,7 @@ use k8s_openapi::{
     },
 };
 
-use crate::workload::{Stopwatch, count};
+use crate::workload::{Stopwatch, amount, count, share};
 
 /// How long a pod that is about to be deleted is believed to be.
 pub(super) const DELETION_TIMEOUT: Duration = Duration::from_secs(120);
@@ -34,28 +34,41 @@ pub(super) struct Plan {
 #[derive(Debug, PartialEq)]
 pub(super) enum Trouble {
     NoPods,
-    /// The budget is relative to a number of replicas, and its pods have no controller to give one.
+    /// The budget is relative to a number of replicas, and some of its pods have no controller to give one.
     Unmanaged,
     /// Nor can their controller give one, for this reason.
     Unscalable(String),
 }
 
-pub(super) fn plan(budget: &PodDisruptionBudget, pods: &[Arc<Pod>], stopwatch: &mut Stopwatch) -> Plan {
+/// `scale` tells how many pods their controllers want, or why that is not known.
+pub(super) fn plan(
+    budget: &PodDisruptionBudget,
+    pods: &[Arc<Pod>],
+    scale: &dyn Fn() -> Result<i32, String>,
+    stopwatch: &mut Stopwatch,
+) -> Plan {
     let old = budget.status.clone().unwrap_or_default();
     let mut plan = Plan { trouble: pods.is_empty().then_some(Trouble::NoPods), ..Plan::default() };
     let bounds = budget.spec.as_ref().map(|spec| (&spec.min_available, &spec.max_unavailable));
     let (expected, desired) = match bounds {
         Some((Some(IntOrString::Int(least)), None)) => (count(pods.len()), *least),
         None | Some((None, None)) => (0, 0),
-        // The rest are relative to the scale of the pods' controllers, and no kind that is served has a scale.
-        Some(_) => {
-            if let Some(why) = pods.iter().find_map(|pod| unscalable(pod)) {
-                plan.status = Status { disruptions_allowed: 0, ..old };
-                set_allowed(&mut plan.status, "SyncFailed", &why, stopwatch.now());
-                return Plan { trouble: Some(Trouble::Unscalable(why)), ..plan };
+        Some((least, most)) => {
+            let expected = match scale() {
+                Ok(expected) => expected,
+                Err(why) => {
+                    plan.status = Status { disruptions_allowed: 0, ..old };
+                    set_allowed(&mut plan.status, "SyncFailed", &why, stopwatch.now());
+                    return Plan { trouble: Some(Trouble::Unscalable(why)), ..plan };
+                }
+            };
+            if pods.iter().any(|pod| pod.controller().is_none()) {
+                plan.trouble = Some(Trouble::Unmanaged);
             }
-            plan.trouble.get_or_insert(Trouble::Unmanaged);
-            (0, 0)
+            match most {
+                Some(most) => (expected, expected.saturating_sub(pods_in(most, expected)).max(0)),
+                None => (expected, least.as_ref().map_or(0, |least| pods_in(least, expected))),
+            }
         }
     };
 
@@ -86,16 +99,9 @@ pub(super) fn plan(budget: &PodDisruptionBudget, pods: &[Arc<Pod>], stopwatch: &
     plan
 }
 
-/// Why the pod's controller has no scale, if it has a controller.
-fn unscalable(pod: &Pod) -> Option<String> {
-    let owner = pod.controller()?;
-    Some(match Kind::named(&owner.api_version, &owner.kind) {
-        Some(kind) if kind.subresources.contains(&Subresource::Scale) => {
-            format!("coracle does not run {}, so it does not count by their scale", kind.resource())
-        }
-        Some(kind) => format!("{} does not implement the scale subresource", kind.resource()),
-        None => format!("no matches for kind {:?} in version {:?}", owner.kind, owner.api_version),
-    })
+/// A bound as a number of pods. A percentage of `expected` rounds up.
+fn pods_in(bound: &IntOrString, expected: i32) -> i32 {
+    count(share(Some(bound), amount(Some(expected)), usize::div_ceil))
 }
 
 fn set_allowed(status: &mut Status, reason: &str, message: &str, now: Timestamp) {
@@ -125,10 +131,13 @@ mod tests {
     #[test]
     fn a_budget_allows_what_its_healthy_pods_exceed_it_by() {
         let up = |name| pod(name).running().ready(0);
-        let job = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "j", "controller": true}]);
+        let owned = |kind: &str| {
+            let owners = json!([{"apiVersion": "any/v1", "kind": kind, "name": "o", "uid": "o", "controller": true}]);
+            Vec::from(["a", "b", "c", "d"].map(|name| up(name).with("metadata.ownerReferences", owners.clone())))
+        };
         let mixed = || vec![up("a"), up("b"), up("going").deleted(0), pod("sick").running()];
         let (least, most) = (|count| json!({"minAvailable": count}), json!({"maxUnavailable": 1}));
-        let no_scale = Trouble::Unscalable("jobs.batch does not implement the scale subresource".into());
+        let no_scale = Trouble::Unscalable("no scale".into());
         // Expected, desired, healthy and allowed.
         for (case, spec, pods, charged_at, counts, trouble) in [
             ("room", least(1), mixed(), None, [4, 1, 2, 1], None),
@@ -145,20 +154,22 @@ mod tests {
                 [0, 0, 2, 0],
                 Some(Trouble::Unmanaged),
             ),
-            (
-                "relative to a Job",
-                most,
-                vec![up("a").with("metadata.ownerReferences", job)],
-                None,
-                [0; 4],
-                Some(no_scale),
-            ),
+            ("relative to a Job", most.clone(), owned("Job"), None, [0; 4], Some(no_scale)),
+            ("the missing fifth uses it up", most, owned("Set"), None, [5, 4, 4, 0], None),
+            ("least rounds up", json!({"minAvailable": "50%"}), owned("Set"), None, [5, 3, 4, 1], None),
+            ("so does most", json!({"maxUnavailable": "50%"}), owned("Set"), None, [5, 2, 4, 2], None),
+            ("more than all", json!({"maxUnavailable": 9}), owned("Set"), None, [5, 0, 4, 4], None),
         ] {
             let mut budget: PodDisruptionBudget = from_value(json!({"spec": spec})).unwrap();
             let disrupted_pods = charged_at.map(|second| [("a".into(), Time(at(second)))].into());
             budget.status = Some(Status { disrupted_pods, disruptions_allowed: 9, ..Status::default() });
             let pods = Vec::from_iter(pods.into_iter().map(|pod| pod.build()));
-            let Plan { status: it, trouble: found, .. } = plan(&budget, &pods, &mut Stopwatch::at(at(0)));
+            let scale = || match pods[0].controller() {
+                None => Ok(0),
+                Some(owner) if owner.kind == "Set" => Ok(5),
+                Some(_) => Err("no scale".to_owned()),
+            };
+            let Plan { status: it, trouble: found, .. } = plan(&budget, &pods, &scale, &mut Stopwatch::at(at(0)));
             assert_eq!(
                 [it.expected_pods, it.desired_healthy, it.current_healthy, it.disruptions_allowed],
                 counts,
