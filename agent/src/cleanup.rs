@@ -1,6 +1,6 @@
 //! `coracle cleanup`: takes off the machine all that a data folder's node has put there.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{collections::BTreeSet, fs, io, path::Path};
 
 use coracle_net::{Bridge, Network};
 use coracle_node::{LinuxMachine, Machine};
@@ -18,14 +18,15 @@ pub struct CleanupArgs {
     #[command(flatten)]
     folder: FolderOptions,
 
-    /// Also delete the data: every object, key, image and manifest
+    /// Also delete the data: every object, key, image and manifest, but not what persistent volumes hold
     #[arg(long)]
     purge: bool,
 }
 
 pub fn run(CleanupArgs { folder, purge }: CleanupArgs) -> Result<(), Fatal> {
     let path = data_dir::path(folder.data_dir)?;
-    if path.exists() && !path.join("lock").exists() && fs::read_dir(&path)?.next().is_some() {
+    let is_foreign = |entry: io::Result<fs::DirEntry>| entry.map_or(true, |it| it.file_name() != LinuxMachine::VOLUMES);
+    if path.exists() && !path.join("lock").exists() && fs::read_dir(&path)?.any(is_foreign) {
         return Err(Fatal(format!("{} is not a data folder of coracle; name that with --data-dir", path.display())));
     }
     // Pods can outlive their data folder, and are then found by what they have in /run.
@@ -40,12 +41,19 @@ pub fn run(CleanupArgs { folder, purge }: CleanupArgs) -> Result<(), Fatal> {
         coracle_net::remove_if_unused()?;
         coracle_runtime::remove_unused_cgroups();
     }
+    let volumes = path.join(LinuxMachine::VOLUMES);
     if purge {
         data.own_entries()?.iter().try_for_each(|entry| remove_unless_mounted(entry))?;
+        // These succeed only on empty folders.
+        let _ = fs::remove_dir(&volumes);
         let _ = fs::remove_dir(&path);
     }
     let fate = if purge { "So is coracle's data" } else { "The data stays" };
-    session::print(&format!("The pods and their mounts, links and rules are gone. {fate} in {}.", path.display()))
+    let mut report = format!("The pods and their mounts, links and rules are gone. {fate} in {}.", path.display());
+    if purge && volumes.exists() {
+        report += &format!("\nThe persistent volumes are kept in {}; delete that yourself.", volumes.display());
+    }
+    session::print(&report)
 }
 
 /// The pods' records and logs stay, so a later start knows what has run.

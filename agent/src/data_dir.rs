@@ -16,7 +16,8 @@ use crate::Fatal;
 const SYSTEM: &str = "/var/lib/coracle";
 /// Exists while the folder may hold a mixture of two states.
 pub const RESTORING: &str = "restore.unfinished";
-/// The names in the folder, but for `lock`. One that ends with `*` stands for all that begin so.
+/// The names in the folder, but for `lock` and `volumes`, which holds the users' data and is never purged or
+/// displaced. One that ends with `*` stands for all that begin so.
 const OWN: &str = "containers image-store images join-token kubeconfig manifests node node-name pki restore \
     restore.unfinished restore-replaced-* run state.db state.db-* state.db.schema-*";
 

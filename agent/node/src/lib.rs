@@ -25,6 +25,6 @@ mod supervisor;
 mod tests;
 
 pub use machine::{
-    EmptyDir, Facts, HostFile, HostPathType, Level, Levels, LinuxMachine, Machine, ProjectedFile, Projection,
+    EmptyDir, Facts, HostFile, HostPathType, Level, Levels, LinuxMachine, Machine, Ownership, ProjectedFile, Projection,
 };
 pub use node::{Error, Node, Options};

@@ -9,7 +9,7 @@ use coracle_clock::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::feed::Copies;
+use crate::{claims::Binding, feed::Copies};
 
 const VERSION: u32 = 1;
 
@@ -55,6 +55,9 @@ pub struct PodRecord {
     /// The ConfigMaps and Secrets that it mounts or reads, until it has finished.
     #[serde(default)]
     pub copies: Copies,
+    /// By the name of each claim that it mounts.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: BTreeMap<String, Binding>,
 }
 
 /// An end that the containers' exit codes do not decide.
@@ -116,6 +119,7 @@ impl PodRecord {
             is_disrupted: false,
             finished: false,
             copies,
+            claims: BTreeMap::new(),
         }
     }
 

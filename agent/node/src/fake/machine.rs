@@ -14,7 +14,7 @@ use coracle_runtime::{Room, Usage};
 use http::{Request, Response, Version};
 use parking_lot::Mutex;
 
-use crate::{EmptyDir, Facts, HostFile, HostPathType, Machine, Projection, machine::Levels, record};
+use crate::{EmptyDir, Facts, HostFile, HostPathType, Machine, Ownership, Projection, machine::Levels, record};
 
 const REQUESTS_KEPT: usize = 100;
 
@@ -42,6 +42,8 @@ struct State {
     sizes: BTreeMap<PathBuf, Room>,
     levels: Levels,
     host_paths: BTreeSet<PathBuf>,
+    provisioned: BTreeSet<String>,
+    groups: BTreeMap<PathBuf, Ownership>,
     ports: BTreeMap<u16, u16>,
     requests: VecDeque<String>,
 }
@@ -104,6 +106,16 @@ impl FakeMachine {
 
     pub fn add_host_path(&self, path: &str) {
         self.state.lock().host_paths.insert(path.into());
+    }
+
+    /// The names of the provisioned volumes that have a folder.
+    pub fn provisioned(&self) -> Vec<String> {
+        self.state.lock().provisioned.iter().cloned().collect()
+    }
+
+    /// How a folder was last handed to a group.
+    pub fn ownership(&self, folder: &str) -> Option<Ownership> {
+        self.state.lock().groups.get(Path::new(folder)).copied()
     }
 
     /// Makes this port of every address answer with an HTTP status, and serve gRPC if that is 200. Other ports refuse
@@ -245,6 +257,21 @@ impl Machine for FakeMachine {
         } else {
             Err(io::ErrorKind::NotFound.into())
         }
+    }
+
+    async fn ensure_provisioned(&self, name: &str) -> io::Result<PathBuf> {
+        self.state.lock().provisioned.insert(name.into());
+        Ok(Path::new("/fake/volumes").join(name))
+    }
+
+    async fn erase_provisioned(&self, name: &str) -> io::Result<()> {
+        self.state.lock().provisioned.remove(name);
+        Ok(())
+    }
+
+    async fn set_group(&self, folder: &Path, how: Ownership) -> io::Result<()> {
+        self.state.lock().groups.insert(folder.into(), how);
+        Ok(())
     }
 
     async fn pod_folders(&self) -> io::Result<Vec<String>> {

@@ -1,4 +1,4 @@
-//! What pods draw from the server besides themselves: ConfigMaps, Secrets and tokens.
+//! What pods draw from the server besides themselves: ConfigMaps, Secrets, tokens and the bindings of claims.
 //!
 //! Each is a [`Feed`], kept current by a task for exactly as long as somebody holds it.
 
@@ -19,7 +19,7 @@ pub struct Feed<T> {
 }
 
 impl<T: Default> Feed<T> {
-    fn start(fill: impl FnOnce(Arc<Watched<T>>) -> BoxFuture<'static, ()>) -> Self {
+    pub fn start(fill: impl FnOnce(Arc<Watched<T>>) -> BoxFuture<'static, ()>) -> Self {
         let latest = Arc::<Watched<T>>::default();
         Self { task: tokio::spawn(fill(latest.clone())).abort_handle(), latest }
     }

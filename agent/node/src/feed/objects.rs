@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Feed;
-use crate::node::Context;
+use crate::{claims::Users, node::Context};
 
 /// Names an object in its pod's namespace.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,9 +49,13 @@ pub struct Copies {
     secrets: BTreeMap<String, Held>,
 }
 
-/// The objects that are being followed, by namespace. A feed is None until the server has answered.
+/// What the node's pods share.
 #[derive(Default)]
-pub struct Shelf(Mutex<BTreeMap<(String, Reference), WeakFeed>>);
+pub struct Shelf {
+    /// The objects that are being followed, by namespace. A feed is None until the server has answered.
+    feeds: Mutex<BTreeMap<(String, Reference), WeakFeed>>,
+    pub users: Users,
+}
 
 type WeakFeed = Weak<Feed<Option<Held>>>;
 
@@ -96,7 +100,7 @@ impl Copies {
 
 impl Shelf {
     pub fn follow(context: &Arc<Context>, namespace: &str, reference: &Reference) -> Arc<Feed<Option<Held>>> {
-        let (mut feeds, place) = (context.shelf.0.lock(), (namespace.to_owned(), reference.clone()));
+        let (mut feeds, place) = (context.shelf.feeds.lock(), (namespace.to_owned(), reference.clone()));
         feeds.retain(|_, feed| feed.strong_count() > 0);
         let earlier = match feeds.get(&place).and_then(Weak::upgrade) {
             Some(feed) if !feed.task.is_finished() => return feed,

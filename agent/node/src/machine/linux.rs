@@ -1,4 +1,5 @@
 //! The real machine. Under its folder, `records/NAME` are the records and `pods/UID/` the pods' files and volumes.
+//! Provisioned volumes outlast all of that, so they are beside it, in `volumes/NAME`.
 
 use std::{
     collections::BTreeMap,
@@ -19,8 +20,8 @@ use nix::fcntl::OFlag;
 use tokio::sync::Semaphore;
 
 use super::{
-    EmptyDir, Facts, HostFile, HostPathType, Levels, Machine, Projection, calls, facts, levels, projected, usage,
-    volumes,
+    EmptyDir, Facts, HostFile, HostPathType, Levels, Machine, Ownership, Projection, calls, facts, levels, persistent,
+    projected, usage, volumes,
 };
 
 /// Each holds a blocking thread for as long as the disk takes to sync, and probes and logs need those threads too.
@@ -33,6 +34,9 @@ pub struct LinuxMachine {
 }
 
 impl LinuxMachine {
+    /// The name of the folder of provisioned volumes, beside the node's own.
+    pub const VOLUMES: &str = "volumes";
+
     pub fn mount_points() -> io::Result<Vec<PathBuf>> {
         Ok(super::mount_table::read()?.into_iter().map(|entry| entry.point).collect())
     }
@@ -173,6 +177,21 @@ impl Machine for LinuxMachine {
     async fn ensure_host_path(&self, path: &Path, kind: HostPathType) -> io::Result<()> {
         let path = path.to_owned();
         tokio::task::spawn_blocking(move || volumes::ensure_host_path(&path, kind)).await?
+    }
+
+    async fn ensure_provisioned(&self, name: &str) -> io::Result<PathBuf> {
+        let name = name.to_owned();
+        let ensure = move |volumes: &Path| persistent::ensure(volumes, &name).map(|()| volumes.join(name));
+        at(self.data.with_file_name(Self::VOLUMES), ensure).await
+    }
+
+    async fn erase_provisioned(&self, name: &str) -> io::Result<()> {
+        let name = name.to_owned();
+        at(self.data.with_file_name(Self::VOLUMES), move |volumes| persistent::erase(volumes, &name)).await
+    }
+
+    async fn set_group(&self, folder: &Path, how: Ownership) -> io::Result<()> {
+        at(folder.to_owned(), move |folder| persistent::set_group(folder, how)).await
     }
 
     async fn pod_folders(&self) -> io::Result<Vec<String>> {

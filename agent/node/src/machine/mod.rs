@@ -5,6 +5,7 @@ mod facts;
 mod levels;
 mod linux;
 mod mount_table;
+mod persistent;
 mod projected;
 #[cfg(test)]
 mod tests;
@@ -91,6 +92,14 @@ pub struct EmptyDir {
     pub group: Option<u32>,
     /// Let mounts made inside it propagate.
     pub is_shared: bool,
+}
+
+/// How a volume is handed to a pod's fsGroup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ownership {
+    pub group: u32,
+    /// If the top folder is right, so is all in it.
+    pub trusts_top: bool,
 }
 
 /// What a volume holds whose files the node writes. Its paths are relative, and none starts with `..`.
@@ -181,6 +190,15 @@ pub trait Machine: Send + Sync + 'static {
 
     /// Checks that the path is of this type, having created it if the type says so.
     async fn ensure_host_path(&self, path: &Path, kind: HostPathType) -> io::Result<()>;
+
+    /// Makes the folder of a provisioned volume durably, unless it is there, and returns its path.
+    async fn ensure_provisioned(&self, name: &str) -> io::Result<PathBuf>;
+
+    /// Erases it durably, if it exists. It follows no link, and refuses while anything is mounted in it.
+    async fn erase_provisioned(&self, name: &str) -> io::Result<()>;
+
+    /// Gives a folder and all in it to a group, to read and write. It follows no link inside the folder.
+    async fn set_group(&self, folder: &Path, how: Ownership) -> io::Result<()>;
 
     /// The UIDs of the pods that have a folder.
     async fn pod_folders(&self) -> io::Result<Vec<String>>;

@@ -6,7 +6,10 @@ use coracle_client::{Object, transport::BoxError};
 use k8s_openapi::api::core::v1::Pod;
 
 use super::{files, has_own_network, is_host_class, isolation, mounted_volumes, mounts::ensure_volume, state::Sources};
-use crate::node::{Context, Options};
+use crate::{
+    node::{Context, Options},
+    record::PodRecord,
+};
 
 pub enum Failure {
     NoSubnet,
@@ -15,8 +18,8 @@ pub enum Failure {
 }
 
 /// Safe to call again. Returns the pod's address too, if it has its own.
-pub async fn prepare(context: &Context, pod: &Pod) -> Result<(Sources, Option<String>), Failure> {
-    let mut sources = Sources::default();
+pub async fn prepare(context: &Context, record: &PodRecord) -> Result<(Sources, Option<String>), Failure> {
+    let (pod, mut sources) = (&*record.pod, Sources::default());
     if is_host_class(pod) {
         return Ok((sources, None));
     }
@@ -26,7 +29,7 @@ pub async fn prepare(context: &Context, pod: &Pod) -> Result<(Sources, Option<St
     for volume in mounted_volumes(pod) {
         let refused =
             |error| Failure::Refused("FailedMount", format!("cannot set up volume \"{}\": {error}", volume.name));
-        sources.volumes.insert(volume.name.clone(), ensure_volume(context, pod, volume).await.map_err(refused)?);
+        sources.volumes.insert(volume.name.clone(), ensure_volume(context, record, volume).await.map_err(refused)?);
     }
 
     let refused = |error: &dyn std::fmt::Display| {
@@ -43,7 +46,7 @@ pub async fn prepare(context: &Context, pod: &Pod) -> Result<(Sources, Option<St
         address = Some(own.to_string());
     }
 
-    files::provide(options, pod, address.as_deref(), &mut sources).await.map_err(|error| refused(&error))?;
+    files::provide(context, pod, address.as_deref(), &mut sources).await.map_err(|error| refused(&error))?;
     Ok((sources, address))
 }
 

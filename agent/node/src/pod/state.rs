@@ -54,7 +54,7 @@ pub enum Sandbox {
     Ready(Sources),
 }
 
-/// The state of the volumes whose files the node writes.
+/// The state of the volumes whose files the node writes, and of the claims.
 #[derive(PartialEq, Eq)]
 pub enum Volumes {
     Ready,

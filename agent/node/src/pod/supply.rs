@@ -4,12 +4,12 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use coracle_client::Object;
+use coracle_client::{Object, ObjectKey};
 use coracle_clock::{Changes, Instant};
 use futures_util::future::select_all;
 
 use super::{
-    environment, is_host_class,
+    environment, is_host_class, mounted_volumes,
     projection::{self, Ingredients, Lack, Recipe},
     sleep_until_some,
     starting::CONFIG_ERROR,
@@ -17,6 +17,7 @@ use super::{
     worker::{RETRY, Worker},
 };
 use crate::{
+    claims::{self, Finding},
     feed::{Feed, Held, Reference, Shelf, Token, follow_token},
     node::Context,
 };
@@ -29,6 +30,8 @@ const PATIENCE_IF_LINKED: Duration = Duration::from_secs(15);
 pub struct Supply {
     objects: Vec<(Reference, Arc<Feed<Option<Held>>>)>,
     volumes: Vec<Volume>,
+    /// Those whose binding the record lacks.
+    claims: Vec<Claim>,
     changes: Vec<Changes>,
     began: Instant,
     wake_at: Option<Instant>,
@@ -45,6 +48,14 @@ struct Volume {
     tokens: Vec<Token>,
     is_filled: bool,
     /// What is wrong, as it was last reported.
+    complaint: Option<String>,
+}
+
+struct Claim {
+    /// The pod's name for it.
+    volume: String,
+    name: String,
+    feed: Feed<Finding>,
     complaint: Option<String>,
 }
 
@@ -77,7 +88,26 @@ impl Supply {
                 complaint: None,
             });
         }
-        Self { objects, volumes, changes, began: Instant::now(), wake_at: None, is_stale: true, is_outgrown: false }
+
+        let mut claims = Vec::new();
+        for volume in mounted_volumes(pod).filter(|_| !is_host_class(pod)) {
+            let name = volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone());
+            let Some(name) = name.filter(|name| !record.claims.contains_key(name)) else { continue };
+            let key = ObjectKey::new(pod.namespace(), &name);
+            let feed = Feed::start(|latest| Box::pin(claims::resolve(context.clone(), key, latest)));
+            changes.push(feed.changes());
+            claims.push(Claim { volume: volume.name.clone(), name, feed, complaint: None });
+        }
+        Self {
+            objects,
+            volumes,
+            claims,
+            changes,
+            began: Instant::now(),
+            wake_at: None,
+            is_stale: true,
+            is_outgrown: false,
+        }
     }
 
     /// Waits until [`Worker::resupply`] may have something to do. Safe to cancel.
@@ -120,6 +150,7 @@ impl Worker {
             _old => Supply::open(&self.context, &self.state).await,
         };
         let mut is_news = self.take_objects(&supply) | std::mem::take(&mut supply.is_stale);
+        self.take_bindings(&mut supply);
         supply.volumes.iter_mut().for_each(|volume| is_news |= volume.take_tokens());
         if is_news || self.state.volumes != Volumes::Ready || supply.wake_at.is_some_and(|at| at <= Instant::now()) {
             self.fill_volumes(&mut supply).await;
@@ -149,6 +180,32 @@ impl Worker {
             }
         }
         is_news
+    }
+
+    fn take_bindings(&mut self, supply: &mut Supply) {
+        supply.claims.retain_mut(|claim| {
+            let latest = claim.feed.latest().clone();
+            match latest {
+                None => true,
+                Some(Ok(binding)) => {
+                    self.state.record.claims.insert(claim.name.clone(), binding);
+                    self.note_volumes();
+                    // Until then, it goes to the disk with the first intent to start.
+                    if !self.state.record.histories.is_empty() {
+                        self.save_soon();
+                    }
+                    false
+                }
+                Some(Err(why)) => {
+                    let message = format!("cannot set up volume \"{}\": {why}", claim.volume);
+                    if claim.complaint.as_ref() != Some(&message) {
+                        self.options().recorder.warning(&*self.state.record.pod, "FailedMount", &message);
+                    }
+                    claim.complaint = Some(message);
+                    true
+                }
+            }
+        });
     }
 
     async fn fill_volumes(&mut self, supply: &mut Supply) {
@@ -182,10 +239,11 @@ impl Worker {
             volume.complaint = complaint;
         }
         supply.wake_at = wake_times.into_iter().min();
-        let mut unfilled = supply.volumes.iter().filter(|volume| !volume.is_filled).peekable();
+        let unfilled = supply.volumes.iter().filter(|volume| !volume.is_filled).map(|volume| &volume.complaint);
+        let mut unfilled = unfilled.chain(supply.claims.iter().map(|claim| &claim.complaint)).peekable();
         state.volumes = match unfilled.peek() {
             None => Volumes::Ready,
-            Some(_) => Volumes::Unfilled(unfilled.find_map(|volume| volume.complaint.clone())),
+            Some(_) => Volumes::Unfilled(unfilled.find_map(Clone::clone)),
         };
     }
 }

@@ -117,6 +117,7 @@ pub fn work(
     let (tasks, errands, release_at) = (JoinSet::new(), BTreeMap::new(), state.record.finished.then_some(now));
     let mut worker =
         Worker { context, state, tasks, errands, save_at, release_at, garbage, supply: None, is_listed: false };
+    worker.note_volumes();
     let (publisher, reports) = watch::channel(worker.report(None));
     let work = async move {
         let options = worker.context.options.clone();
@@ -156,7 +157,8 @@ impl Worker {
                 continue;
             }
             if self.state.is_gone && self.state.record.finished {
-                return Box::pin(self.remove()).await;
+                Box::pin(self.remove()).await;
+                return self.context.shelf.users.forget(self.state.record.pod.uid());
             }
             Box::pin(self.catch_up()).await;
             if self.state.is_evicted() {
@@ -257,6 +259,7 @@ impl Worker {
                     self.garbage.extend(self.state.record.container_ids());
                 }
                 self.state.record.copies = Default::default();
+                self.note_volumes();
                 (self.save_at, self.release_at) = (Some(Instant::now()), Some(Instant::now()));
             }
         }
@@ -264,7 +267,7 @@ impl Worker {
 
     async fn prepare(&mut self) {
         let record = &mut self.state.record;
-        self.state.sandbox = match sandbox::prepare(&self.context, &record.pod).await {
+        self.state.sandbox = match sandbox::prepare(&self.context, record).await {
             Ok((sources, address)) => {
                 record.address = address;
                 Sandbox::Ready(sources)
@@ -277,6 +280,14 @@ impl Worker {
                 Sandbox::Failed { message, retry_at: Some(Instant::now() + RETRY) }
             }
         };
+        self.note_volumes();
+    }
+
+    /// Tells the node which persistent volumes the pod uses.
+    pub fn note_volumes(&self) {
+        let record = &self.state.record;
+        let has_run = record.histories.values().any(|history| !history.current.stale);
+        self.context.shelf.users.note(record, has_run || matches!(self.state.sandbox, Sandbox::Ready(_)));
     }
 
     fn probe(&mut self, index: usize, kind: ProbeKind) {

@@ -25,6 +25,8 @@ pub(crate) struct Action {
     pub name: String,
     /// The node that the field selector of a list or a watch confines it to.
     pub node: Option<String>,
+    /// The label selector of a list or a watch, as it was written.
+    pub labels: String,
 }
 
 impl Action {
@@ -82,6 +84,7 @@ impl Action {
         let name = fields.exact("metadata.name").filter(|name| names::path_segment(name).is_empty());
         self.name = name.unwrap_or_default().to_owned();
         self.node = fields.exact("spec.nodeName").map(str::to_owned);
+        self.labels = parameters.text("labelSelector").unwrap_or_default().to_owned();
     }
 
     /// Reads a path that has the shape of a resource's, whether or not there is such a kind.

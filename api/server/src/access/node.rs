@@ -4,9 +4,11 @@ use coracle_client::ObjectKey;
 use coracle_model::{
     Kind,
     kinds::{
-        CONFIG_MAP, ENDPOINT_SLICE, EVENT, LEASE, NODE, NODE_LEASE_NAMESPACE, POD, SECRET, SERVICE, SERVICE_ACCOUNT,
+        CONFIG_MAP, ENDPOINT_SLICE, EVENT, LEASE, NODE, NODE_LEASE_NAMESPACE, PERSISTENT_VOLUME,
+        PERSISTENT_VOLUME_CLAIM, POD, SECRET, SERVICE, SERVICE_ACCOUNT,
     },
     network::{NETWORK_MAP, SYSTEM_NAMESPACE},
+    volumes::{DATA_FINALIZER, NODE_LABEL},
 };
 use http::StatusCode;
 use serde_json::Value;
@@ -69,7 +71,11 @@ pub(super) async fn may(api: &Api, user: &User, action: &Action) -> Result<bool,
         return Ok(action.verb == "get");
     }
     let kinds = [&NODE, &LEASE, &SERVICE, &ENDPOINT_SLICE, &SERVICE_ACCOUNT, &EVENT, &POD, &SECRET, &CONFIG_MAP];
-    let Some(kind) = kinds.into_iter().find(|kind| action.is_on(kind)) else { return Ok(false) };
+    let Some(kind) =
+        kinds.into_iter().chain([&PERSISTENT_VOLUME, &PERSISTENT_VOLUME_CLAIM]).find(|kind| action.is_on(kind))
+    else {
+        return Ok(false);
+    };
     let (verb, key) = (action.verb.as_str(), &ObjectKey::new(&action.namespace, &action.name));
     // A list or a watch has a name if it is narrowed to one, and then reads no more than a get.
     let (lists, updates) = (matches!(verb, "list" | "watch"), matches!(verb, "update" | "patch"));
@@ -90,7 +96,13 @@ pub(super) async fn may(api: &Api, user: &User, action: &Action) -> Result<bool,
         ("pods", "") if lists => action.node.as_deref() == Some(node),
         ("pods", "") => matches!(verb, "get" | "delete") && is_here_or_gone(api, node, key).await?,
         ("pods", "status") => updates && is_here_or_gone(api, node, key).await?,
-        ("secrets" | "configmaps", "") => {
+        ("persistentvolumes", "") if lists => action.labels == format!("{NODE_LABEL}={node}"),
+        ("persistentvolumes", "") if reads || updates => match api.objects.find_value(kind, key).await? {
+            // So that its node hears NotFound. To create one takes another verb.
+            None => true,
+            Some(volume) => is_labelled(&volume, node) || (reads && is_bound_here(api, node, &volume).await?),
+        },
+        ("secrets" | "configmaps" | "persistentvolumeclaims", "") => {
             reads && !key.name.is_empty() && !key.namespace.is_empty() && is_used(api, node, kind, key).await?
         }
         _ => false,
@@ -129,6 +141,18 @@ async fn objection_to_stored(
     let unless = |allowed: bool, why| Ok((!allowed).then_some(why));
     let is_own = |pod: &Value| pod["spec"]["nodeName"] == node;
     match edit {
+        Edit::Update { old, new } if *kind == PERSISTENT_VOLUME => {
+            let kept = items(&old["metadata"]["finalizers"]).iter().filter(|finalizer| *finalizer != DATA_FINALIZER);
+            unless(
+                is_labelled(old, node)
+                    && old["metadata"]["deletionTimestamp"].is_string()
+                    && old["status"]["phase"] != "Bound"
+                    && same_but_for(old, new, &["metadata"])
+                    && same_but_for(&old["metadata"], &new["metadata"], &["finalizers", "managedFields"])
+                    && kept.eq(items(&new["metadata"]["finalizers"])),
+                "a node may only take its finalizer off a volume of its own that is being deleted and is not bound",
+            )
+        }
         // Only a role can have let it write these.
         _ if ![&NODE, &POD, &LEASE, &EVENT].contains(&kind) => Ok(None),
         Edit::Update { old, .. } if *kind == NODE && old["metadata"]["name"] != node => {
@@ -185,6 +209,22 @@ async fn is_own_event(api: &Api, node: &str, event: &Value) -> Result<bool, Fail
         })
 }
 
+fn is_labelled(volume: &Value, node: &str) -> bool {
+    volume["metadata"]["labels"][NODE_LABEL] == node
+}
+
+/// The volume's side decides, since whoever writes a claim can name any volume in it.
+async fn is_bound_here(api: &Api, node: &str, volume: &Value) -> Result<bool, Failure> {
+    let holder = &volume["spec"]["claimRef"];
+    let key = ObjectKey::new(text(&holder["namespace"]), text(&holder["name"]));
+    if key.namespace.is_empty() || key.name.is_empty() {
+        return Ok(false);
+    }
+    let claim = api.objects.find_value(&PERSISTENT_VOLUME_CLAIM, &key).await?;
+    Ok(claim.is_some_and(|claim| claim["metadata"]["uid"] == holder["uid"])
+        && is_used(api, node, &PERSISTENT_VOLUME_CLAIM, &key).await?)
+}
+
 async fn is_used(api: &Api, node: &str, kind: &Kind, key: &ObjectKey) -> Result<bool, Failure> {
     let mut pages = api.objects.pages(&POD, range(&POD, &ObjectKey::new(&key.namespace, "")), None, None);
     while let Some(page) = pages.next(Pages::SIZE).await? {
@@ -198,8 +238,12 @@ async fn is_used(api: &Api, node: &str, kind: &Kind, key: &ObjectKey) -> Result<
     Ok(false)
 }
 
-/// The Secrets, or the ConfigMaps, that a pod names.
+/// The Secrets, the ConfigMaps or the claims that a pod names.
 fn names_used<'a>(spec: &'a Value, kind: &Kind) -> Vec<&'a str> {
+    if *kind == PERSISTENT_VOLUME_CLAIM {
+        let volumes = items(&spec["volumes"]).iter();
+        return volumes.filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str()).collect();
+    }
     let (word, in_volume) = if *kind == SECRET { ("secret", "secretName") } else { ("configMap", "name") };
     let mut names = Vec::new();
     for volume in items(&spec["volumes"]) {

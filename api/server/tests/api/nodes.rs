@@ -85,7 +85,8 @@ async fn a_node_writes_only_what_is_its_own_and_reads_only_what_its_pods_use() {
         ("PATCH", EVENTS, "/theirs", &event("theirs", "a", "a"), 403),
         ("GET", "/apis/batch/v1/jobs", "", &none, 403),
         ("GET", "/api/v1/namespaces/default/services", "?fieldSelector=metadata.name=kubernetes", &none, 200),
-        ("GET", "/api/v1/namespaces/default/services", "", &none, 403),
+        ("GET", "/api/v1/services", "", &none, 200),
+        ("PATCH", "/api/v1/namespaces/default/services", "/kubernetes", &json!({}), 403),
     ] {
         let answer = node.send(method, &format!("{collection}{rest}"), body.clone()).await;
         assert_eq!(answer.code, code, "{method} {collection}{rest} {body}: {}", answer.text);
@@ -238,5 +239,70 @@ async fn no_role_lets_a_node_write_what_is_anothers_or_bind_a_pod() {
     ] {
         let answer = node.send(method, &format!("{collection}/{rest}"), body.clone()).await;
         assert_eq!(answer.code, code, "{method} {collection}/{rest}: {}", answer.text);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_reads_only_its_pods_claims_and_its_volumes_and_removes_only_its_finalizer() {
+    const CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
+    const VOLUMES: &str = "/api/v1/persistentvolumes";
+    let (admin, size, modes) = (Server::start().await, json!({"storage": "1Gi"}), json!(["ReadWriteOnce"]));
+    let volume = |name: &str, node: &str, holder: Value| {
+        let labels = json!({"coracle/node": node});
+        json!({
+            "metadata": {"name": name, "labels": labels, "finalizers": ["coracle/volume-data"]},
+            "spec": {"capacity": size, "accessModes": modes, "hostPath": {"path": "/srv"}, "claimRef": holder},
+        })
+    };
+    let holder = |name: &str, uid: &Value| json!({"namespace": "default", "name": name, "uid": uid});
+    for node in ["a", "b"] {
+        admin.api.enroll(node, &format!("key-{node}")).await.unwrap();
+        let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": node}}]);
+        admin.ok("POST", PODS, pod(node, json!({"nodeName": node, "volumes": volumes}))).await;
+        let spec = json!({"accessModes": modes, "resources": {"requests": size}});
+        let claim = admin.ok("POST", CLAIMS, json!({"metadata": {"name": node}, "spec": spec})).await;
+        admin.ok("POST", VOLUMES, volume(node, "", holder(node, &claim["metadata"]["uid"]))).await;
+    }
+    admin.ok("POST", VOLUMES, volume("earlier", "", holder("a", &json!("gone")))).await;
+    for (name, node) in [("live", "a"), ("going", "a"), ("bound", "a"), ("theirs", "b")] {
+        admin.ok("POST", VOLUMES, volume(name, node, Value::Null)).await;
+        if name != "live" {
+            admin.ok("DELETE", &format!("{VOLUMES}/{name}"), Value::Null).await;
+        }
+    }
+    admin.ok("PATCH", &format!("{VOLUMES}/bound/status"), json!({"status": {"phase": "Bound"}})).await;
+
+    let (node, none) = (as_node(&admin, "a", "key-a"), Value::Null);
+    let release = json!({"metadata": {"finalizers": ["kubernetes.io/pv-protection"]}});
+    let mut overreach = release.clone();
+    overreach["spec"] = json!({"persistentVolumeReclaimPolicy": "Delete"});
+    for (method, collection, rest, body, code) in [
+        ("GET", CLAIMS, "/a", &none, 200),
+        ("GET", CLAIMS, "/b", &none, 403),
+        ("GET", CLAIMS, "", &none, 403),
+        ("PATCH", CLAIMS, "/a", &json!({}), 403),
+        ("GET", VOLUMES, "/a", &none, 200),
+        ("GET", VOLUMES, "/live", &none, 200),
+        ("GET", VOLUMES, "/b", &none, 403),
+        ("GET", VOLUMES, "/earlier", &none, 403),
+        ("GET", VOLUMES, "/missing", &none, 404),
+        ("GET", VOLUMES, "?labelSelector=coracle/node=a", &none, 200),
+        ("GET", VOLUMES, "?labelSelector=coracle/node=b", &none, 403),
+        ("GET", VOLUMES, "?fieldSelector=metadata.name=missing", &none, 403),
+        ("GET", VOLUMES, "", &none, 403),
+        ("PUT", VOLUMES, "/missing", &volume("missing", "a", Value::Null), 404),
+        ("POST", VOLUMES, "", &volume("missing", "a", Value::Null), 403),
+        ("DELETE", VOLUMES, "/live", &none, 403),
+        ("PATCH", VOLUMES, "/a", &json!({}), 403),
+        ("PATCH", VOLUMES, "/live", &release, 403),
+        ("PATCH", VOLUMES, "/bound", &release, 403),
+        ("PATCH", VOLUMES, "/theirs", &release, 403),
+        ("PATCH", VOLUMES, "/going/status", &json!({"status": {"phase": "Released"}}), 403),
+        ("PATCH", VOLUMES, "/going", &json!({"metadata": {"finalizers": null}}), 403),
+        ("PATCH", VOLUMES, "/going", &overreach, 403),
+        ("PATCH", VOLUMES, "/going", &release, 200),
+    ] {
+        let answer = node.send(method, &format!("{collection}{rest}"), body.clone()).await;
+        assert_eq!(answer.code, code, "{method} {collection}{rest} {body}: {}", answer.text);
     }
 }
