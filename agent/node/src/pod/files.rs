@@ -1,32 +1,38 @@
 //! A pod's names, and the text of its `/etc/hosts` and `/etc/resolv.conf`.
 
+mod resolver;
+
 use coracle_client::Object;
+use coracle_net::CLUSTER_DOMAIN;
 use k8s_openapi::api::core::v1::Pod;
 
+use self::resolver::Resolver;
 use super::{containers, ephemeral::ephemeral_containers, last_words, spec, state::Sources};
-use crate::{HostFile, Options};
-
-const CLUSTER_DOMAIN: &str = "cluster.local";
-/// As many as a resolver reads.
-const MAX_NAMESERVERS: usize = 3;
+use crate::{HostFile, node::Context};
 
 /// Writes the files that every container of the pod mounts. `address` is the pod's own, if it has one.
 pub async fn provide(
-    options: &Options,
+    context: &Context,
     pod: &Pod,
     address: Option<&str>,
     sources: &mut Sources,
 ) -> std::io::Result<()> {
+    let options = &context.options;
     let (uid, hostname) = (pod.uid(), address.map_or_else(|| options.name.clone(), |_| kernel_hostname(pod)));
     let machine = &options.machine;
     let (hosts, of_node) = match address {
         Some(address) => (own_hosts(pod, address), HostFile::UpstreamResolver),
         None => (machine.host_file(HostFile::Hosts).await, HostFile::Resolver),
     };
+    let cluster_dns = context.cluster.borrow().as_ref().and_then(|map| map.dns_address);
+    let resolver = Resolver::new(pod, &machine.host_file(of_node).await, cluster_dns);
+    for (reason, message) in &resolver.warnings {
+        options.recorder.warning(pod, reason, message);
+    }
     for (target, text) in [
         ("/etc/hosts", with_aliases(hosts, pod)),
         ("/etc/hostname", format!("{hostname}\n")),
-        ("/etc/resolv.conf", resolver(pod, &machine.host_file(of_node).await)),
+        ("/etc/resolv.conf", resolver.text()),
     ] {
         let source = machine.ensure_pod_file(uid, target.trim_start_matches("/etc/"), text).await;
         sources.files.push((target, source?));
@@ -70,38 +76,4 @@ pub fn with_aliases(mut hosts: String, pod: &Pod) -> String {
         hosts += &format!("{}\t{}\n", alias.ip, alias.hostnames.as_deref().unwrap_or_default().join("\t"));
     }
     hosts
-}
-
-/// The node's configuration, unless the policy is None, with the pod's `dnsConfig` on top.
-pub fn resolver(pod: &Pod, of_node: &str) -> String {
-    let (mut servers, mut searches, mut options) = (Vec::new(), Vec::new(), Vec::new());
-    for line in of_node.lines().filter(|_| spec(pod).dns_policy.as_deref() != Some("None")) {
-        let mut words = line.split_whitespace().map(str::to_owned);
-        match words.next().as_deref() {
-            Some("nameserver") => servers.extend(words.next()),
-            Some("search") => searches = words.filter(|domain| domain != ".").collect(),
-            Some("options") => options.extend(words),
-            _ => {}
-        }
-    }
-    if let Some(config) = &spec(pod).dns_config {
-        for (list, more) in [(&mut servers, &config.nameservers), (&mut searches, &config.searches)] {
-            let new: Vec<_> = more.iter().flatten().filter(|item| !list.contains(item)).cloned().collect();
-            list.extend(new);
-        }
-        for option in config.options.iter().flatten() {
-            let name = option.name.as_deref().unwrap_or_default();
-            options.retain(|held| held.split(':').next() != Some(name));
-            let text = option.value.as_ref().map_or_else(|| name.to_owned(), |value| format!("{name}:{value}"));
-            options.push(text.replace(char::is_whitespace, ""));
-        }
-    }
-    let mut text: String =
-        servers.iter().take(MAX_NAMESERVERS).map(|server| format!("nameserver {server}\n")).collect();
-    for (keyword, words) in [("search", searches), ("options", options)] {
-        if !words.is_empty() {
-            text += &format!("{keyword} {}\n", words.join(" "));
-        }
-    }
-    text
 }

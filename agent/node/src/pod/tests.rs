@@ -257,13 +257,9 @@ fn the_containers_security_context_overrides_the_pods() {
 }
 
 #[test]
-fn the_name_files_combine_the_nodes_settings_with_the_pods() {
-    let config = json!({"nameservers": ["192.0.2.2", "192.0.2.1"], "options": [{"name": "ndots", "value": "2"}]});
+fn the_hosts_file_names_the_pod_and_its_aliases() {
     let aliases = json!([{"ip": "192.0.2.7", "hostnames": ["a", "b"]}]);
-    let pod =
-        pod(json!({"containers": [], "hostname": "h", "subdomain": "s", "dnsConfig": config, "hostAliases": aliases}));
-    let resolver = files::resolver(&pod, "# note\nnameserver 192.0.2.1\nsearch lan\noptions ndots:1 edns0\n");
-    assert_eq!(resolver, "nameserver 192.0.2.1\nnameserver 192.0.2.2\nsearch lan\noptions edns0 ndots:2\n");
+    let pod = pod(json!({"containers": [], "hostname": "h", "subdomain": "s", "hostAliases": aliases}));
     let hosts = files::with_aliases(files::own_hosts(&pod, "10.42.0.2"), &pod);
     assert!(hosts.ends_with("\n10.42.0.2\th.s.ns.svc.cluster.local\th\n192.0.2.7\ta\tb\n"), "{hosts}");
 }
