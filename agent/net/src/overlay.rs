@@ -26,7 +26,6 @@ pub const TUNNEL_PORT: u16 = 8472;
 const TUNNEL_ID: u32 = 0xc0;
 
 /// Sets up the bridge, the link to the other nodes and the routes. It blocks, and assumes that no attach is running.
-/// If it fails, the calling thread may be left in a pod's namespace.
 pub fn ensure(map: &ClusterMap, subnet: Subnet) -> Result<(), Error> {
     subnet.check_holds_pods()?;
     let host = Socket::open().map_err(failed("open a netlink socket"))?;
@@ -46,6 +45,11 @@ pub fn ensure(map: &ClusterMap, subnet: Subnet) -> Result<(), Error> {
         _ => Ok(()),
     };
     routed.and(joined).and(mtu::ensure(&host, &bridge, &ports(links), mtu))
+}
+
+/// The address of some machine that the tunnel leads to.
+pub fn first_peer(host: &Socket, tunnel: u32) -> Option<Ipv4Addr> {
+    Some(host.neighbours(tunnel, Neighbours::Forwarding).ok()?.first()?.1)
 }
 
 /// Leaves out what would lead this node's own pods astray, and all but the first claim to a subnet.

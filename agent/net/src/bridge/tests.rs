@@ -19,7 +19,9 @@ use nix::{
 use super::*;
 use crate::attach::Port;
 
+mod firewall;
 mod nat;
+mod overlay;
 
 fn node() -> Option<Bridge> {
     if unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS).is_err() {

@@ -5,7 +5,8 @@ use std::{
     fs::{self, File},
     net::Ipv4Addr,
     os::fd::AsRawFd,
-    path::PathBuf,
+    path::{Path, PathBuf},
+    thread,
 };
 
 use nix::libc;
@@ -37,8 +38,7 @@ pub fn fitting(host: &Socket, links: &[Link], address: Option<Ipv4Addr>, peers: 
     Some(narrowest.min(LARGEST_PACKET).saturating_sub(OVERHEAD).max(SMALLEST_MTU))
 }
 
-/// Gives the bridge and both ends of every pod's link this MTU. If it fails, the calling thread may be left in a
-/// pod's namespace.
+/// Gives the bridge and both ends of every pod's link this MTU.
 ///
 /// A pod whose namespace is not mounted anywhere keeps its MTU, and still works: the node tells it of packets that
 /// are too large to pass on, and the bridge takes none that are too large for it.
@@ -49,9 +49,9 @@ pub fn ensure(host: &Socket, bridge: &Link, ports: &[Port], mtu: u32) -> Result<
     for link in stale {
         let mut is_resized = false;
         if let Some((path, end)) = link.peer_namespace.and_then(|id| namespaces.get(&id)).zip(link.peer) {
-            let (_, pod) = open_namespace(path)?;
             // The host's end goes last, as the record that both are done. The pod may be going away.
-            is_resized = pod.set_mtu(end, mtu).and_then(|()| host.set_mtu(link.index, mtu)).is_ok();
+            is_resized = socket_in(path).is_some_and(|pod| pod.set_mtu(end, mtu).is_ok())
+                && host.set_mtu(link.index, mtu).is_ok();
         }
         if !is_resized {
             narrowest = narrowest.min(link.mtu);
@@ -61,6 +61,13 @@ pub fn ensure(host: &Socket, bridge: &Link, ports: &[Port], mtu: u32) -> Result<
         host.set_mtu(bridge.index, narrowest).map_err(failed("set the bridge's MTU"))?;
     }
     Ok(())
+}
+
+/// On a thread of its own, which a failure may leave in the namespace.
+fn socket_in(namespace: &Path) -> Option<Socket> {
+    let namespace = namespace.to_owned();
+    let visit = thread::Builder::new().spawn(move || open_namespace(&namespace)).ok()?;
+    Some(visit.join().ok()?.ok()?.1)
 }
 
 /// By the ids under which the host's links know them.

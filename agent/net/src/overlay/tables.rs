@@ -28,6 +28,15 @@ pub enum Neighbours {
     Forwarding,
 }
 
+impl Neighbours {
+    fn family_and_flags(self) -> (u8, u8) {
+        match self {
+            Self::Arp => (INET, 0),
+            Self::Forwarding => (libc::AF_BRIDGE as u8, libc::NTF_SELF),
+        }
+    }
+}
+
 impl Route {
     fn parse(row: &[u8], link: u32) -> Option<Self> {
         let [to, via, out] = attributes(row.get(12..)?, [libc::RTA_DST, libc::RTA_GATEWAY, libc::RTA_OIF]);
@@ -62,24 +71,26 @@ impl Socket {
         try_all(present.difference(wanted).map(remove).chain(wanted.difference(&present).map(add)))
     }
 
-    pub fn ensure_neighbours(
-        &self,
-        link: u32,
-        table: Neighbours,
-        wanted: &BTreeSet<(Mac, Ipv4Addr)>,
-    ) -> nix::Result<()> {
-        let (family, flags) = match table {
-            Neighbours::Arp => (INET, 0),
-            Neighbours::Forwarding => (libc::AF_BRIDGE as u8, libc::NTF_SELF),
-        };
+    /// The permanent entries.
+    pub fn neighbours(&self, link: u32, table: Neighbours) -> nix::Result<Vec<(Mac, Ipv4Addr)>> {
         let parse = |row: &[u8]| {
             let [mac, address] = attributes(row.get(12..)?, [libc::NDA_LLADDR, libc::NDA_DST]);
             let is_permanent = u16::from_ne_bytes(field(row, 8)?) & libc::NUD_PERMANENT != 0;
             let entry = (field::<6>(mac?, 0)?, Ipv4Addr::from(field::<4>(address?, 0)?));
             (is_permanent && field(row, 4)? == link.to_ne_bytes()).then_some(entry)
         };
-        let all = Message::new([[family, 0, 0, 0], [0; 4], [0; 4]].as_flattened());
-        let present = BTreeSet::from_iter(self.dump(libc::RTM_GETNEIGH, &all, parse)?);
+        let all = Message::new([[table.family_and_flags().0, 0, 0, 0], [0; 4], [0; 4]].as_flattened());
+        self.dump(libc::RTM_GETNEIGH, &all, parse)
+    }
+
+    pub fn ensure_neighbours(
+        &self,
+        link: u32,
+        table: Neighbours,
+        wanted: &BTreeSet<(Mac, Ipv4Addr)>,
+    ) -> nix::Result<()> {
+        let (family, flags) = table.family_and_flags();
+        let present = BTreeSet::from_iter(self.neighbours(link, table)?);
         let change = |kind, how, (mac, address): &(Mac, Ipv4Addr)| {
             let [a, b] = libc::NUD_PERMANENT.to_ne_bytes();
             let header = Message::new([[family, 0, 0, 0], link.to_ne_bytes(), [a, b, flags, 0]].as_flattened());
