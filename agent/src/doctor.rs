@@ -6,6 +6,7 @@
 mod clock;
 mod disk;
 mod finding;
+mod firewall;
 mod kernel;
 mod server;
 
@@ -35,6 +36,7 @@ pub fn run(options: DoctorArgs) -> Result<(), Fatal> {
         let way = server::gather(&data, options.join.server, options.join.token_file.as_deref()).await;
         let findings = [
             kernel::judge(&kernel::gather(), is_root),
+            firewall::judge(firewall::gather(is_root).as_ref()),
             clock::judge(&clock::gather(way.seconds_ahead())),
             disk::judge(&disk::gather(&data), is_root),
             server::judge(&way),

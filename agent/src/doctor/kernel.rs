@@ -22,7 +22,7 @@ struct Feature {
     is_vital: bool,
 }
 
-const FEATURES: [Feature; 4] = [
+const FEATURES: [Feature; 6] = [
     Feature { check: "bridge", modules: &[("bridge", "BRIDGE")], loss: "pods get no network", is_vital: true },
     Feature { check: "veth", modules: &[("veth", "VETH")], loss: "pods get no network", is_vital: true },
     Feature {
@@ -40,6 +40,24 @@ const FEATURES: [Feature; 4] = [
             ("nf_conntrack_netlink", "NF_CT_NETLINK"),
         ],
         loss: "pods with a hostPort do not start",
+        is_vital: false,
+    },
+    Feature {
+        check: "services",
+        modules: &[
+            ("nft_nat", "NFT_NAT"),
+            ("nft_ct", "NFT_CT"),
+            ("nft_fib_ipv4", "NFT_FIB_IPV4"),
+            ("nft_numgen", "NFT_NUMGEN"),
+            ("nft_reject_ipv4", "NFT_REJECT_IPV4"),
+        ],
+        loss: "Services and cluster names do not work",
+        is_vital: false,
+    },
+    Feature {
+        check: "vxlan",
+        modules: &[("vxlan", "VXLAN")],
+        loss: "pods cannot reach other nodes' pods",
         is_vital: false,
     },
 ];
@@ -205,7 +223,7 @@ mod tests {
 
     #[test]
     fn each_lack_is_named_with_its_remedy() {
-        let cases: [Case; 10] = [
+        let cases: [Case; 11] = [
             (|_| {}, &[]),
             (|facts| lack(facts, Need::Version, "old"), &[("kernel", Failure, "old")]),
             (
@@ -223,7 +241,11 @@ mod tests {
             ),
             (|facts| facts.cgroups.is_unified = false, &[("cgroup-devices", Failure, "CONFIG_CGROUP_DEVICE")]),
             (|facts| unlist(facts, "nft_masq"), &[("nftables", Failure, "CONFIG_NFT_MASQ")]),
-            (|facts| unlist(facts, "nft_ct"), &[("host-ports", Warning, "lacks nft_ct,")]),
+            (
+                |facts| unlist(facts, "nft_ct"),
+                &[("host-ports", Warning, "lacks nft_ct,"), ("services", Warning, "NFT_CT")],
+            ),
+            (|facts| unlist(facts, "vxlan"), &[("vxlan", Warning, "CONFIG_VXLAN")]),
             (|facts| facts.has_seccomp = false, &[("seccomp", Failure, "CONFIG_SECCOMP_FILTER")]),
         ];
         for (change, expected) in cases {
