@@ -5,6 +5,8 @@
 
 mod brake;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
