@@ -1,6 +1,6 @@
 //! The changes that can make room for a rejected pod. Heartbeats and status writes are not among them.
 
-use coracle_client::Object;
+use coracle_client::{Object, ObjectKey};
 use coracle_model::{placement, resources::Resources};
 use k8s_openapi::api::core::v1::Node;
 
@@ -28,6 +28,11 @@ pub enum Event<'a> {
     /// A bound pod requests less than it did.
     Shrank,
     NamespaceRelabelled,
+    /// A claim came, changed or went.
+    Claim(&'a ObjectKey),
+    /// A volume came, changed or went, or a pod gave up what it had chosen for its claims.
+    Volume,
+    Class,
     /// The waiting pod itself was changed.
     Edited {
         labels: bool,

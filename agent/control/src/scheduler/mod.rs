@@ -11,6 +11,7 @@ mod pod_info;
 mod preempt;
 mod queue;
 mod state;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod world;
@@ -95,6 +96,8 @@ impl Run {
             let step = self.state.lock().step(Instant::now(), &self.context.random);
             match step {
                 Step::Bind(pod, node) => drop(background.spawn(self.clone().bind(pod, node))),
+                Step::Prepare(_, writes) if writes.is_empty() => {}
+                Step::Prepare(pod, writes) => drop(background.spawn(self.clone().prepare(pod, writes))),
                 // Waited for, since a write that is still being retried could otherwise land after a later bind.
                 Step::Fail(failure, eviction) => {
                     ATTEMPTS.count(["unschedulable"]);
@@ -129,6 +132,24 @@ impl Run {
         // Only the reply may have been lost, so the room is not given away before the cache can tell.
         barrier.wait(&self.context.cache, &self.context.client).await;
         let failure = self.state.lock().bind_failed(&pod, &error, Instant::now());
+        self.changed.notify_one();
+        if let Some(failure) = failure {
+            self.report(failure).await;
+        }
+    }
+
+    /// Records the choices for a pod's claims. The state then waits for their binding, so that takes no task.
+    async fn prepare(self: Arc<Self>, pod: Arc<Pod>, writes: Vec<Write>) {
+        let (mut barrier, mut error) = (Barrier::default(), None);
+        for write in &writes {
+            error = self.write(write, &mut barrier).await.err();
+            if error.is_some() {
+                ATTEMPTS.count(["error"]);
+                break;
+            }
+        }
+        barrier.wait(&self.context.cache, &self.context.client).await;
+        let failure = self.state.lock().claims_written(&pod, error.as_ref(), Instant::now());
         self.changed.notify_one();
         if let Some(failure) = failure {
             self.report(failure).await;

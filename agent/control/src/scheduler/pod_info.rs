@@ -24,6 +24,8 @@ pub struct PodInfo {
     /// For scoring, where pods without requests must not all look free.
     pub assumed_needs: Resources,
     pub ports: Vec<HostPort>,
+    /// The PersistentVolumeClaims that it names, each once.
+    pub claims: Vec<ObjectKey>,
     /// Required pod affinity.
     pub attractions: Vec<Term>,
     /// Required pod anti-affinity.
@@ -58,6 +60,10 @@ impl PodInfo {
         preferences.extend(preferred(dislikes, -1));
         let attractions = near.and_then(|near| near.required_during_scheduling_ignored_during_execution.as_ref());
         let repulsions = apart.and_then(|apart| apart.required_during_scheduling_ignored_during_execution.as_ref());
+        let sources = spec.volumes.iter().flatten().filter_map(|volume| volume.persistent_volume_claim.as_ref());
+        let mut claims: Vec<_> = sources.map(|source| ObjectKey::new(pod.namespace(), &source.claim_name)).collect();
+        claims.sort();
+        claims.dedup();
         let unset = Resources::default().with(CPU, 100).with(MEMORY, 200 << 20);
         Self {
             key: pod.key(),
@@ -65,6 +71,7 @@ impl PodInfo {
             needs: Resources::of_pod(spec),
             assumed_needs: Resources::of_pod_assuming(spec, &unset),
             ports: placement::host_ports(spec),
+            claims,
             attractions: required(attractions),
             repulsions: required(repulsions),
             preferences,

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use coracle_client::{Error, Object, ObjectKey, cache::Change};
+use coracle_client::{Error, Object, ObjectKey, Write, cache::Change};
 use coracle_clock::{Instant, Random};
 use coracle_model::pod::PodExt;
 use k8s_openapi::api::{
@@ -23,6 +23,7 @@ use super::{
     world::World,
     writes::{Cause, Failure},
 };
+use crate::volume::objects::{Claim, Class, Volume};
 
 pub struct State {
     queue: Queue,
@@ -36,6 +37,8 @@ pub struct State {
 pub enum Step {
     /// The room is reserved, and the pod is in flight.
     Bind(Arc<Pod>, String),
+    /// As for a bind, but first these writes must give its claims volumes. [`State::claims_written`] is due after them.
+    Prepare(Arc<Pod>, Vec<Write>),
     /// The pod is back in the queue, or with an eviction in flight until [`State::eviction_ended`].
     Fail(Failure, Option<Eviction>),
     Wait(Option<Instant>),
@@ -84,20 +87,45 @@ impl State {
             }
         } else if let Some(change) = change.of::<PodDisruptionBudget>() {
             set(&mut self.world.budgets, object.key(), change.new);
+        } else if let Some(change) = change.of::<Claim>() {
+            set(&mut self.world.storage.claims, object.key(), change.new);
+            self.announce(Event::Claim(&object.key()));
+        } else if let Some(change) = change.of::<Volume>() {
+            set(&mut self.world.storage.volumes, object.name().to_owned(), change.new);
+            self.announce(Event::Volume);
+        } else if let Some(change) = change.of::<Class>() {
+            set(&mut self.world.storage.classes, object.name().to_owned(), change.new);
+            self.announce(Event::Class);
         }
         self.queue.publish_lengths();
-        self.queue.is_ready() || self.queue.next_timer() != timer
+        self.queue.is_ready() || self.queue.next_timer() != timer || self.ended_wait(None).is_some()
     }
 
     /// Makes one attempt, for the pod whose turn it is.
     pub fn step(&mut self, now: Instant, random: &Random) -> Step {
         self.queue.publish_lengths();
-        let Some(pod) = self.queue.pop(now) else { return Step::Wait(self.queue.next_timer()) };
+        if let Some((pod, outcome)) = self.ended_wait(Some(now)) {
+            return match outcome {
+                Ok(node) => {
+                    self.world.storage.release(&pod.key);
+                    Step::Bind(pod.pod.clone(), node)
+                }
+                Err(why) => Step::Fail(self.give_up(&pod, volumes_failed(&why), now), None),
+            };
+        }
+        let Some(pod) = self.queue.pop(now) else {
+            let waits = self.world.storage.waiting().map(|(_, _, ends)| ends);
+            return Step::Wait(waits.chain(self.queue.next_timer()).min());
+        };
         let (message, rejected_by, preemption) = match plan::decide(&pod, &self.world, &mut self.cursor, random) {
             Decision::Place(node) => {
                 self.world.place(pod.clone(), &node);
                 self.end_nomination(&pod.key, Some(&node));
-                return Step::Bind(pod.pod.clone(), node);
+                let chosen = self.world.node(&node).filter(|_| !pod.claims.is_empty()).map(|it| it.node.clone());
+                return match chosen.and_then(|node| self.world.storage.reserve(&pod, &node, now)) {
+                    Some(writes) => Step::Prepare(pod.pod.clone(), writes),
+                    None => Step::Bind(pod.pod.clone(), node),
+                };
             }
             Decision::Reject { message, rejected_by, preemption } => (message, rejected_by, preemption),
         };
@@ -119,9 +147,14 @@ impl State {
     /// None if there is nothing to report, since the pod is bound after all, gone or replaced.
     pub fn bind_failed(&mut self, pod: &Pod, error: &Error, now: Instant) -> Option<Failure> {
         let pod = self.in_flight(pod)?;
-        self.queue.fail(&pod.key, PluginSet::NONE, now);
-        self.release(&pod.key);
-        Some(self.failure(&pod, Cause::BindFailed, format!("running Bind plugin \"DefaultBinder\": {error}")))
+        Some(self.give_up(&pod, format!("running Bind plugin \"DefaultBinder\": {error}"), now))
+    }
+
+    /// The cache shows the outcome of a [`Step::Prepare`]. Returns a failure as [`State::bind_failed`] does.
+    pub fn claims_written(&mut self, pod: &Pod, error: Option<&Error>, now: Instant) -> Option<Failure> {
+        let pod = self.in_flight(pod)?;
+        self.world.storage.written(&pod.key);
+        Some(self.give_up(&pod, volumes_failed(&error?.to_string()), now))
     }
 
     pub fn eviction_ended(&mut self, eviction: &Eviction, succeeded: bool, now: Instant) {
@@ -138,6 +171,28 @@ impl State {
 
     pub fn check(&self, unbound: impl Iterator<Item = Arc<Pod>>) -> Result<(), String> {
         self.queue.check(unbound.filter(|pod| is_waiting(pod)).map(|pod| pod.key()))
+    }
+
+    /// A pod that need wait for its claims no longer, with its node or with why it cannot go there.
+    fn ended_wait(&self, now: Option<Instant>) -> Option<(Arc<PodInfo>, Result<String, String>)> {
+        self.world.storage.waiting().find_map(|(key, node, ends)| {
+            let (_, pod) = self.queue.get(key)?;
+            let outcome = match self.world.storage.is_ready(pod) {
+                _ if self.world.node(node).is_none() => Err(format!("node {node:?} is gone")),
+                Ok(true) => Ok(node.to_owned()),
+                Ok(false) if now < Some(ends) => return None,
+                Ok(false) => Err("timed out waiting for the claims to be bound; see their Events".into()),
+                Err(why) => Err(why),
+            };
+            Some((pod.clone(), outcome))
+        })
+    }
+
+    /// Ends the attempt of a pod that had been placed.
+    fn give_up(&mut self, pod: &PodInfo, message: String, now: Instant) -> Failure {
+        self.queue.fail(&pod.key, PluginSet::NONE, now);
+        self.release(&pod.key);
+        self.failure(pod, Cause::BindFailed, message)
     }
 
     fn observe_waiting(&mut self, pod: Arc<PodInfo>) {
@@ -182,11 +237,19 @@ impl State {
     fn dequeue(&mut self, key: &ObjectKey) {
         self.queue.remove(key);
         self.unseen_writes.remove(key);
+        self.release_claims(key);
+    }
+
+    fn release_claims(&mut self, key: &ObjectKey) {
+        if self.world.storage.release(key) {
+            self.announce(Event::Volume);
+        }
     }
 
     /// Frees whatever room a pod holds.
     fn release(&mut self, key: &ObjectKey) {
         self.end_nomination(key, None);
+        self.release_claims(key);
         if let Some((_, pod)) = self.world.displace(key) {
             self.announce(Event::Left(&pod));
         }
@@ -227,6 +290,10 @@ impl State {
         let nominated = self.world.nomination(&pod.key).map(str::to_owned);
         Failure { pod: pod.pod.clone(), cause, message, nominated, stale: self.unseen_writes.contains_key(&pod.key) }
     }
+}
+
+fn volumes_failed(why: &str) -> String {
+    format!("running PreBind plugin \"VolumeBinding\": binding volumes: {why}")
 }
 
 fn is_waiting(pod: &Pod) -> bool {

@@ -9,7 +9,7 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudget,
 };
 
-use super::pod_info::PodInfo;
+use super::{pod_info::PodInfo, storage::Storage};
 
 #[derive(Default)]
 pub struct World {
@@ -22,6 +22,7 @@ pub struct World {
     nominations: BTreeMap<ObjectKey, (String, Arc<PodInfo>)>,
     pub namespaces: BTreeMap<String, Arc<Namespace>>,
     pub budgets: BTreeMap<ObjectKey, Arc<PodDisruptionBudget>>,
+    pub storage: Storage,
 }
 
 pub struct NodeInfo {

@@ -12,6 +12,7 @@ mod pod_affinity;
 mod ports;
 mod spread;
 mod taints;
+mod volumes;
 
 use std::ops::{BitAnd, BitOr};
 
@@ -27,13 +28,16 @@ use super::{
 const MAX_SCORE: i64 = 100;
 
 /// In the order of filtering, each with the weight of its score.
-static PLUGINS: [(&dyn Plugin, i64); 10] = [
+static PLUGINS: [(&dyn Plugin, i64); 13] = [
+    (&volumes::Claims, 0),
     (&node_affinity::Pin, 0),
     (&cordon::Cordon, 0),
     (&taints::Taints, 3),
     (&node_affinity::NodeAffinity, 2),
     (&ports::Ports, 0),
     (&fit::Fit, 1),
+    (&volumes::SinglePod, 0),
+    (&volumes::Volumes, 0),
     (&spread::Spread, 2),
     (&pod_affinity::PodAffinity, 2),
     (&balance::Balance, 1),
@@ -69,8 +73,8 @@ trait Filter<'a> {
     /// Imagines that a pod comes to a node (1) or leaves it (-1).
     fn adjust(&mut self, _other: &'a PodInfo, _node: &'a Node, _by: i64) {}
 
-    /// Why no node could ever pass, whatever the cluster holds.
-    fn contradiction(&self) -> Option<&'static str> {
+    /// Why no node can pass, whatever it holds.
+    fn contradiction(&self) -> Option<&str> {
         None
     }
 }
@@ -146,7 +150,7 @@ impl<'a> Filters<'a> {
         self.filters.iter_mut().for_each(|(_, filter)| filter.adjust(other, &node.node, -1));
     }
 
-    pub fn contradiction(&self) -> Option<&'static str> {
+    pub fn contradiction(&self) -> Option<&str> {
         self.filters.iter().find_map(|(_, filter)| filter.contradiction())
     }
 

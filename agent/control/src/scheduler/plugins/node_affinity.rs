@@ -64,7 +64,7 @@ impl Filter<'_> for Named<'_> {
         }
     }
 
-    fn contradiction(&self) -> Option<&'static str> {
+    fn contradiction(&self) -> Option<&str> {
         self.0.is_empty().then_some("pod affinity terms conflict")
     }
 }

@@ -74,7 +74,7 @@ impl Plugin for Spread {
             Event::Node { labels, taints, .. } => labels || taints,
             Event::Edited { labels, tolerations, .. } => labels || tolerations,
             Event::NodeGone | Event::Arrived(_) | Event::Left(_) | Event::Relabelled { .. } => true,
-            Event::Shrank | Event::NamespaceRelabelled => false,
+            Event::Shrank | Event::NamespaceRelabelled | Event::Claim(_) | Event::Volume | Event::Class => false,
         }
     }
 
