@@ -43,7 +43,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Explain what a pod, Job, DaemonSet or node waits for, and what failed
+    /// Explain what a pod, workload or node waits for, and what failed
     Why {
         /// Such as job/upload or node/till-1
         #[arg(value_name = "KIND/NAME")]

@@ -111,7 +111,7 @@ pub(crate) struct Completions {
     pub wanted: i32,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub(crate) struct Rollout {
     pub wanted: i32,
     pub updated: i32,

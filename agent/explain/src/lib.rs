@@ -3,6 +3,7 @@
 //! `gather` reads the API into a snapshot. Each kind has a module that explains its objects from that alone, with no
 //! I/O and no clock. Nothing here writes.
 
+mod cronjob;
 mod daemonset;
 mod explanation;
 mod gather;
@@ -12,6 +13,7 @@ mod manifests;
 mod node;
 mod overview;
 mod pod;
+mod replicated;
 mod snapshot;
 mod subject;
 #[cfg(test)]
@@ -22,8 +24,8 @@ mod workload;
 use coracle_client::{Client, Query};
 use coracle_clock::Timestamp;
 use k8s_openapi::api::{
-    apps::v1::DaemonSet,
-    batch::v1::Job,
+    apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
+    batch::v1::{CronJob, Job},
     core::v1::{Node, Pod},
 };
 
@@ -66,6 +68,30 @@ pub async fn why(client: &Client, subject: &Subject, namespace: &str, now: Times
             let pods = gather::selected(&set, set.spec.as_ref().map(|spec| &spec.selector));
             daemonset::explain(&set, &gather::snapshot(client, &pods, namespace, now).await?)
         }
+        Topic::Deployment => {
+            let deployment: Deployment = gather::object(client, subject, namespace).await?;
+            let own = gather::selected(&deployment, deployment.spec.as_ref().map(|spec| &spec.selector));
+            let sets = gather::list(client, &own).await?;
+            replicated::deployment(&deployment, &sets, &gather::snapshot(client, &own, namespace, now).await?)
+        }
+        Topic::ReplicaSet => {
+            let set: ReplicaSet = gather::object(client, subject, namespace).await?;
+            let pods = gather::selected(&set, set.spec.as_ref().map(|spec| &spec.selector));
+            replicated::replica_set(&set, &gather::snapshot(client, &pods, namespace, now).await?)
+        }
+        Topic::StatefulSet => {
+            let set: StatefulSet = gather::object(client, subject, namespace).await?;
+            let pods = gather::selected(&set, set.spec.as_ref().map(|spec| &spec.selector));
+            replicated::stateful_set(&set, &gather::snapshot(client, &pods, namespace, now).await?)
+        }
+        Topic::CronJob => {
+            let cron: CronJob = gather::object(client, subject, namespace).await?;
+            let nearby = Query::in_namespace(namespace);
+            let (jobs, mut snapshot) =
+                tokio::try_join!(gather::list(client, &nearby), gather::snapshot(client, &nearby, namespace, now))?;
+            gather::history(client, &mut snapshot, &jobs, namespace).await;
+            cronjob::explain(&cron, &jobs, &snapshot)
+        }
         Topic::Node => {
             let node: Node = gather::object(client, subject, "").await?;
             let pods = Query::with_fields(format!("spec.nodeName={}", subject.name));
@@ -79,12 +105,17 @@ pub async fn why(client: &Client, subject: &Subject, namespace: &str, now: Times
 /// Sums up all namespaces. It asks nothing of the nodes.
 pub async fn status(client: &Client, now: Timestamp) -> Result<Overview, Error> {
     let all = Query::default();
-    let (mut snapshot, sets, jobs, manifests) = tokio::try_join!(
+    let (mut snapshot, sets, jobs, deployments, replica_sets, stateful_sets, cron_jobs, manifests) = tokio::try_join!(
         gather::snapshot(client, &all, "", now),
         gather::list::<DaemonSet>(client, &all),
         gather::list::<Job>(client, &all),
+        gather::list(client, &all),
+        gather::list(client, &all),
+        gather::list(client, &all),
+        gather::list(client, &all),
         manifests::problems(client),
     )?;
     gather::history(client, &mut snapshot, &jobs, "").await;
-    Ok(Overview::new(&snapshot, &sets, &jobs).with(manifests))
+    let applications = overview::Applications { deployments, replica_sets, stateful_sets, cron_jobs };
+    Ok(Overview::new(&snapshot, &sets, &jobs, &applications).with(manifests))
 }

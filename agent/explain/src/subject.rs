@@ -12,37 +12,51 @@ use crate::{Error, text::clean};
 pub(crate) enum Topic {
     Node,
     DaemonSet,
+    StatefulSet,
+    Deployment,
+    ReplicaSet,
+    CronJob,
     Job,
     #[default]
     Pod,
 }
 
 impl Topic {
-    const ALL: [Self; 4] = [Self::Pod, Self::Job, Self::DaemonSet, Self::Node];
+    const ALL: [Self; 8] = [
+        Self::Pod,
+        Self::Job,
+        Self::DaemonSet,
+        Self::Node,
+        Self::Deployment,
+        Self::ReplicaSet,
+        Self::StatefulSet,
+        Self::CronJob,
+    ];
 
     pub(crate) fn kind(self) -> &'static Kind {
         match self {
             Self::Node => &kinds::NODE,
             Self::DaemonSet => &kinds::DAEMON_SET,
+            Self::StatefulSet => &kinds::STATEFUL_SET,
+            Self::Deployment => &kinds::DEPLOYMENT,
+            Self::ReplicaSet => &kinds::REPLICA_SET,
+            Self::CronJob => &kinds::CRON_JOB,
             Self::Job => &kinds::JOB,
             Self::Pod => &kinds::POD,
         }
     }
 
-    /// The usual spelling first.
-    fn spellings(self) -> &'static [&'static str] {
-        match self {
-            Self::Node => &["node", "nodes", "no"],
-            Self::DaemonSet => &["daemonset", "daemonsets", "ds", "daemonset.apps", "daemonsets.apps", "ds.apps"],
-            Self::Job => &["job", "jobs", "job.batch", "jobs.batch"],
-            Self::Pod => &["pod", "pods", "po"],
-        }
+    /// As for kubectl: singular, plural or short, with or without the group.
+    fn is_spelled(self, word: &str) -> bool {
+        let (kind, word) = (self.kind(), word.to_ascii_lowercase());
+        let bare = word.strip_suffix(kind.group).and_then(|rest| rest.strip_suffix('.')).unwrap_or(&word);
+        bare == self.to_string() || bare == kind.plural || kind.short_names.contains(&bare)
     }
 }
 
 impl fmt::Display for Topic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.spellings()[0])
+        f.write_str(&self.kind().name.to_ascii_lowercase())
     }
 }
 
@@ -60,10 +74,10 @@ impl FromStr for Subject {
         let refuse = |problem| Error::Subject {
             text: clean(text),
             problem,
-            kinds: Topic::ALL.map(|topic| topic.spellings()[0]).join(", "),
+            kinds: Topic::ALL.map(|topic| topic.to_string()).join(", "),
         };
         let (kind, name) = text.split_once('/').ok_or_else(|| refuse("it has no slash"))?;
-        let is_meant = |topic: &Topic| topic.spellings().iter().any(|word| word.eq_ignore_ascii_case(kind));
+        let is_meant = |topic: &Topic| topic.is_spelled(kind);
         let topic = Topic::ALL.into_iter().find(is_meant).ok_or_else(|| refuse("its kind is not known"))?;
         let is_name = name.len() <= 253
             && name.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -93,6 +107,8 @@ mod tests {
             ("PO/a.b", "pod/a.b"),
             ("DaemonSets/x", "daemonset/x"),
             ("ds/x", "daemonset/x"),
+            ("deploy/x", "deployment/x"),
+            ("sts.apps/x", "statefulset/x"),
             ("no/n1", "node/n1"),
         ] {
             assert_eq!(text.parse::<Subject>().unwrap().to_string(), meant);

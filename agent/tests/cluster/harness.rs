@@ -13,8 +13,8 @@ use std::{
 
 use futures_util::FutureExt;
 use k8s_openapi::api::{
-    apps::v1::DaemonSet,
-    batch::v1::Job,
+    apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
+    batch::v1::{CronJob, Job},
     core::v1::{ContainerStatus, Pod},
 };
 use kube::{
@@ -175,6 +175,10 @@ impl Server {
 
     async fn remove_workloads(&self) {
         let (background, all) = (DeleteParams::background(), ListParams::default());
+        self.api::<CronJob>().delete_collection(&background, &all).await.unwrap();
+        self.api::<Deployment>().delete_collection(&background, &all).await.unwrap();
+        self.api::<ReplicaSet>().delete_collection(&background, &all).await.unwrap();
+        self.api::<StatefulSet>().delete_collection(&background, &all).await.unwrap();
         self.api::<Job>().delete_collection(&background, &all).await.unwrap();
         self.api::<DaemonSet>().delete_collection(&background, &all).await.unwrap();
         self.api::<Pod>().delete_collection(&background.grace_period(1), &all).await.unwrap();

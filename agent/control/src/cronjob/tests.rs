@@ -18,7 +18,11 @@ async fn start(spec: Value) -> Cluster {
 async fn add(cluster: &Cluster, mut spec: Value) {
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "app:1"}]});
     spec["jobTemplate"] = json!({"spec": {"template": {"spec": pod}}});
-    cluster.create::<CronJob>(serde_json::from_value(json!({"metadata": {"name": "c"}, "spec": spec})).unwrap()).await;
+    cluster
+        .create::<CronJob>(
+            serde_json::from_value(json!({"metadata": {"name": "c", "namespace": "default"}, "spec": spec})).unwrap(),
+        )
+        .await;
 }
 
 async fn minutes_pass(cluster: &Cluster, minutes: u64) {

@@ -1,3 +1,4 @@
+mod applications;
 mod cluster;
 mod tables;
 

@@ -295,7 +295,7 @@ fn a_large_cluster_fits_one_screen_with_the_worst_first_and_no_pod_twice() {
         snapshot.pods.push(Arc::new(a_pod(&format!("p{index}"), more)));
     }
     let sets = [a_set(3, json!({}))];
-    let overview = Overview::new(&snapshot, &sets, &[]);
+    let overview = Overview::new(&snapshot, &sets, &[], &Default::default());
     let screen = overview.to_string();
     assert!(screen.lines().count() <= 24 && screen.lines().all(|line| line.len() <= 100), "{screen}");
     assert_says(&overview, &["and 499 more (5 nodes, 494 pods)", "49 ready, 1 offline, 5 cordoned"]);
@@ -334,7 +334,7 @@ fn status_lists_each_trouble_once_and_agrees_with_why() {
         let mut snapshot = cluster();
         snapshot.heartbeats.insert("up".into(), at(-silence));
         snapshot.pods = pods.into_iter().map(|more| Arc::new(a_pod("p", more))).collect();
-        assert_says(&Overview::new(&snapshot, &[a_set(3, set)], &[a_job(json!({}))]), phrases);
+        assert_says(&Overview::new(&snapshot, &[a_set(3, set)], &[a_job(json!({}))], &Default::default()), phrases);
     }
 }
 

@@ -231,7 +231,7 @@ async fn pods_share_one_watch_which_ends_with_the_last_and_an_immutable_object_h
         bench.delete(name, None).await;
     }
     pass(3600.0).await;
-    assert_eq!((bench.take_reads("configmaps"), bench.host.traces()), (0, vec![]));
+    assert_eq!((bench.take_reads("default/configmaps"), bench.host.traces()), (0, vec![]));
 
     let mut uids = Vec::new();
     for value in ["1", "2"] {

@@ -1,0 +1,78 @@
+//! Deployments, StatefulSets and CronJobs, from their statuses.
+
+use coracle_clock::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{cronjob, explanation::Explanation, replicated, snapshot::Snapshot};
+
+const NOW: &str = "2030-01-01T12:10:00Z";
+
+fn object<K: DeserializeOwned>(mut spec: Value, status: Value) -> K {
+    (spec["selector"], spec["template"], spec["jobTemplate"]) = (json!({}), json!({}), json!({}));
+    let metadata =
+        json!({"name": "web", "namespace": "default", "uid": "u", "creationTimestamp": "2030-01-01T12:05:00Z"});
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap()
+}
+
+fn snapshot() -> Snapshot {
+    Snapshot::at(NOW.parse::<Timestamp>().unwrap())
+}
+
+fn finding(it: &Explanation) -> String {
+    format!("{} {}", it.health.word(), it.reason)
+}
+
+#[test]
+fn a_rollout_is_done_under_way_or_held_for_a_named_reason() {
+    let counts = |all, updated| json!({"replicas": all, "updatedReplicas": updated, "availableReplicas": 2});
+    let mut stuck = counts(3, 1);
+    stuck["conditions"] = json!([{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}]);
+    for (spec, status, expected) in [
+        (json!({"replicas": 2}), counts(2, 2), "ok RolledOut"),
+        (json!({"replicas": 2}), counts(3, 2), "progressing RollingOut"),
+        (json!({"replicas": 2, "paused": true}), counts(2, 0), "paused Paused"),
+        (json!({"replicas": 2}), stuck, "blocked ProgressDeadlineExceeded"),
+    ] {
+        assert_eq!(finding(&replicated::deployment(&object(spec, status), &[], &snapshot())), expected);
+    }
+    let partition = json!({"rollingUpdate": {"partition": 1}});
+    for (strategy, updated, expected) in [
+        (partition.clone(), 0, "progressing RollingOut"),
+        (partition, 1, "paused Partitioned"),
+        (json!({"type": "OnDelete"}), 1, "paused OnDelete"),
+        (json!({"type": "OnDelete"}), 2, "ok RolledOut"),
+    ] {
+        let set = object(json!({"replicas": 2, "updateStrategy": strategy}), counts(2, updated));
+        assert_eq!(finding(&replicated::stateful_set(&set, &snapshot())), expected);
+    }
+}
+
+#[test]
+fn a_deployment_has_the_trouble_of_its_replica_sets_pods() {
+    let owned = |name: &str, kind: &str, owner: &str| {
+        let reference = json!({"apiVersion": "apps/v1", "kind": kind, "name": "x", "uid": owner, "controller": true});
+        json!({"name": name, "uid": name, "ownerReferences": [reference]})
+    };
+    let set = serde_json::from_value(json!({"metadata": owned("set", "Deployment", "u")})).unwrap();
+    let pod = json!({"metadata": owned("pod", "ReplicaSet", "set"), "spec": {"nodeName": "gone", "containers": []}});
+    let mut snapshot = snapshot();
+    snapshot.pods.push(serde_json::from_value(pod).unwrap());
+    let it = replicated::deployment(&object(json!({"replicas": 1}), json!({})), &[set], &snapshot);
+    assert_eq!((finding(&it).as_str(), it.pods[0].name.as_str()), ("blocked NodeMissing", "pod"));
+}
+
+#[test]
+fn a_cronjob_tells_when_it_runs_next_or_why_it_does_not() {
+    let going = json!({"active": [{}], "lastScheduleTime": "2030-01-01T12:06:00Z"});
+    for (spec, status, expected, seconds) in [
+        (json!({"schedule": "0 * * * *"}), json!({}), "ok Scheduled", Some(3000)),
+        (json!({"schedule": "0 * * * *", "timeZone": "Asia/Kathmandu"}), json!({}), "ok Scheduled", Some(300)),
+        (json!({"schedule": "0 * * * *", "suspend": true}), json!({}), "paused Suspended", None),
+        (json!({"schedule": "0 0 30 2 *"}), json!({}), "blocked NeverDue", None),
+        (json!({"schedule": "* * * * *", "concurrencyPolicy": "Forbid"}), going, "notice JobAlreadyActive", None),
+    ] {
+        let it = cronjob::explain(&object(spec, status), &[], &snapshot());
+        assert_eq!((finding(&it).as_str(), it.facts.next_try_seconds), (expected, seconds));
+    }
+}
