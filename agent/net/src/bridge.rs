@@ -119,8 +119,14 @@ impl Network for Bridge {
     async fn ensure_cluster(&self, map: Arc<ClusterMap>) -> Result<(), Error> {
         let Some(subnet) = map.subnet.filter(|_| nix::unistd::geteuid().is_root()) else { return Ok(()) };
         let shared = map.clone();
-        // TEMPORARY: the Services' rules are missing.
-        let routed = in_turn(&self.state, move |_| overlay::ensure(&shared, subnet)).await;
+        // Each part is tried whatever becomes of the others. The rules guard the ports before they open.
+        let routed = in_turn(&self.state, move |state| {
+            let written = state.nat.ensure_services(shared.clone(), subnet);
+            // Last, since a failure may leave the thread in a pod's namespace.
+            overlay::ensure(&shared, subnet).and(written)
+        })
+        .await;
+        self.repairs.get_or_init(|| self.start_repairs());
         routed.and(self.names.ensure(map).await)
     }
 

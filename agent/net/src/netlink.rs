@@ -25,7 +25,7 @@ impl Message {
         Self(header.to_vec())
     }
 
-    /// `value` is far below 64 KiB: the longest is a rule.
+    /// `value` is far below 64 KiB: the longest is a list of a set's elements.
     pub fn with(mut self, kind: u16, value: &[u8]) -> Self {
         self.0.extend((value.len() as u16 + 4).to_ne_bytes());
         self.0.extend(kind.to_ne_bytes());
@@ -84,6 +84,15 @@ pub fn attributes<const N: usize>(mut rest: &[u8], kinds: [u16; N]) -> [Option<&
         rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
     }
     values
+}
+
+pub fn count_attributes(mut rest: &[u8]) -> usize {
+    let mut count = 0;
+    while let Some(length @ 4..) = field(rest, 0).map(u16::from_ne_bytes) {
+        count += 1;
+        rest = rest.get(usize::from(length).next_multiple_of(4)..).unwrap_or_default();
+    }
+    count
 }
 
 /// Speaks for the network namespace in which it was opened, wherever its thread goes later.

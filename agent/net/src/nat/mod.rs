@@ -1,7 +1,7 @@
-//! Keeps the kernel's address translation at what the node's pods need: masquerading, and host ports.
+//! Keeps the kernel's address translation at what the node's pods need: masquerading, host ports and Services.
 //!
-//! The rules are the only record. They are read once, and from then on the copy here repairs them. Everything
-//! here blocks.
+//! The rules are the only record of host ports. They are read once, and from then on the copy here repairs them.
+//! Everything here blocks.
 
 mod plan;
 pub mod watch;
@@ -9,17 +9,20 @@ pub mod watch;
 use std::{
     fs,
     net::{Ipv4Addr, SocketAddrV4},
+    sync::Arc,
 };
 
 use nix::errno::Errno;
-use plan::{Mapping, Plan};
+pub use plan::LOOPBACK;
+use plan::{HOST_PORTS, Mapping, Plan};
 
 use crate::{
-    Error, HostPort, Protocol, Subnet,
+    ClusterMap, Error, HostPort, Protocol, Subnet,
     attach::{BRIDGE, bridge_subnet},
     conntrack::{self, Flow},
     netlink::Socket,
     nftables::{self, Batch, LONGEST_COMMENT, TABLE},
+    services::Services,
 };
 
 #[derive(Default)]
@@ -27,6 +30,8 @@ pub struct Nat {
     table: Option<Table>,
     /// Why the last change failed, so that it is logged once.
     failure: Option<Errno>,
+    services: Services,
+    services_failure: Option<Errno>,
 }
 
 struct Table {
@@ -46,7 +51,8 @@ fn explain(cause: Errno) -> String {
     let remedy = match cause {
         Errno::EPERM => "; run coracle as root, and leave that table to it",
         _ if is_unsupported(cause) => {
-            "; use a kernel with the modules nf_tables, nft_chain_nat, nft_nat, nft_masq, nft_ct and nft_fib_ipv4"
+            "; use a kernel with the modules nf_tables, nft_chain_nat, nft_nat, nft_masq, nft_ct and nft_fib_ipv4, \
+             and for Services nft_numgen and nft_reject_ipv4"
         }
         _ => "",
     };
@@ -106,10 +112,33 @@ impl Nat {
         outcome.map_err(|cause| Error(format!("pod network: a hostPort cannot be closed: {}", explain(cause))))
     }
 
+    pub fn ensure_services(&mut self, map: Arc<ClusterMap>, subnet: Subnet) -> Result<(), Error> {
+        self.services.want(map, subnet);
+        let outcome = self.change(&|plan| plan.subnet = Some(subnet));
+        self.report(outcome);
+        let outcome = outcome.and_then(|()| self.write_services(false));
+        outcome.map_err(|cause| Error(format!("Services and cluster DNS cannot be reached: {}", explain(cause))))
+    }
+
+    fn write_services(&mut self, is_in_doubt: bool) -> nix::Result<()> {
+        let Some(table) = &self.table else { return Ok(()) };
+        let outcome = self.services.ensure(&table.socket, is_in_doubt);
+        self.services_failure = outcome.err();
+        outcome
+    }
+
+    fn repair_services(&mut self) {
+        let known = self.services_failure;
+        if let Some(cause) = self.write_services(true).err().filter(|&cause| known != Some(cause)) {
+            tracing::warn!("Services and cluster DNS cannot be reached: {}", explain(cause));
+        }
+    }
+
     /// Puts back what other software has removed or changed.
     pub fn repair(&mut self) {
         let outcome = self.change(&|_| ());
         self.report(outcome);
+        self.repair_services();
     }
 
     fn report(&mut self, outcome: nix::Result<()>) {
@@ -124,7 +153,11 @@ impl Nat {
             Some(table) => table,
             None => {
                 let socket = Socket::open_netfilter()?;
-                Table { plan: Plan::recover(bridge_subnet(), &nftables::comments(&socket)?), socket, is_written: false }
+                Table {
+                    plan: Plan::recover(bridge_subnet(), &nftables::comments(&socket, Some(HOST_PORTS))?),
+                    socket,
+                    is_written: false,
+                }
             }
         };
         Ok(self.table.insert(table))
@@ -135,12 +168,14 @@ impl Nat {
         let table = self.table()?;
         let mut plan = table.plan.clone();
         edit(&mut plan);
-        let (chains, present) = (plan.chains(), nftables::comments(&table.socket)?);
-        let is_present = |chain: &nftables::Chain| {
-            let comments = present.iter().filter(|rule| rule.0 == chain.name).map(|rule| &rule.1);
-            comments.eq(chain.rules.iter().map(|rule| &rule.0))
-        };
-        if !(table.is_written && chains.iter().all(is_present)) {
+        let (chains, mut is_present, mut was_flushed) = (plan.chains(), table.is_written, table.is_written);
+        // Chain by chain, so that a pod's start does not wait for a list of the Services' rules.
+        for chain in &chains {
+            let present = nftables::comments(&table.socket, Some(&chain.name))?;
+            is_present &= present.iter().map(|rule| &rule.1).eq(chain.rules.iter().map(|rule| &rule.0));
+            was_flushed &= present.is_empty();
+        }
+        if !is_present {
             let mut batch = Batch::new();
             batch.replace(&chains);
             if let Err(cause) = batch.commit(&table.socket) {
@@ -155,6 +190,9 @@ impl Nat {
         }
         route_loopback(!plan.mappings.is_empty());
         table.plan = plan;
+        if was_flushed {
+            self.repair_services();
+        }
         Ok(())
     }
 }

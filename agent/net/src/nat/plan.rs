@@ -1,6 +1,7 @@
 //! Which rules a node needs, as a pure function of its subnet and host ports, and the way back from their comments.
 
 use std::{
+    collections::BTreeSet,
     fmt,
     net::{Ipv4Addr, SocketAddrV4},
 };
@@ -11,8 +12,8 @@ use crate::{
     nftables::{Chain, Field, Hook, Rule},
 };
 
-const HOST_PORTS: &str = "host-ports";
-const LOOPBACK: Subnet = Subnet { address: Ipv4Addr::new(127, 0, 0, 0), prefix_length: 8 };
+pub const HOST_PORTS: &str = "host-ports";
+pub const LOOPBACK: Subnet = Subnet { address: Ipv4Addr::new(127, 0, 0, 0), prefix_length: 8 };
 /// Every link that leads to pods, on this node or another, has a name that starts so. Going by the link spares a
 /// node from knowing the cluster's ranges.
 const POD_LINKS: &str = "coracle";
@@ -91,22 +92,23 @@ impl Plan {
             let from_outside = Rule::new().outside(Field::Destination, LOOPBACK);
             arriving.push(("host ports".into(), from_outside.bound_for_node().jump(HOST_PORTS)));
             own.push(("host ports".into(), Rule::new().bound_for_node().jump(HOST_PORTS)));
-            // A pod would answer these callers directly, and its answer would not be translated back.
+            // A pod would answer these callers within itself, and its answer would not be translated back.
             if let Some(subnet) = self.subnet {
-                for callers in [subnet, LOOPBACK] {
-                    let rule = Rule::new().redirected().within(Field::Source, callers);
-                    let rule = rule.within(Field::Destination, subnet).masquerade();
-                    sources.push((format!("host ports called from {callers}"), rule));
-                }
+                let rule = Rule::new().redirected().within(Field::Source, LOOPBACK).within(Field::Destination, subnet);
+                sources.push((format!("host ports called from {LOOPBACK}"), rule.masquerade()));
+            }
+            for pod in self.mappings.iter().map(|mapping| mapping.target.ip()).collect::<BTreeSet<_>>() {
+                let rule = Rule::new().when(Field::Source, &pod.octets()).when(Field::Destination, &pod.octets());
+                sources.push((format!("{pod} calls itself"), rule.redirected().masquerade()));
             }
         }
         let ports = self.mappings.iter().map(|mapping| (mapping.to_string(), mapping.rule())).collect();
         vec![
-            Chain { name: HOST_PORTS, hook: None, rules: ports },
-            Chain { name: "guard", hook: Some(Hook::Arrival), rules: guard },
-            Chain { name: "prerouting", hook: Some(Hook::ArrivingDestination), rules: arriving },
-            Chain { name: "output", hook: Some(Hook::OwnDestination), rules: own },
-            Chain { name: "postrouting", hook: Some(Hook::Source), rules: sources },
+            Chain { name: HOST_PORTS.into(), hook: None, rules: ports },
+            Chain { name: "guard".into(), hook: Some(Hook::Arrival), rules: guard },
+            Chain { name: "prerouting".into(), hook: Some(Hook::ArrivingDestination), rules: arriving },
+            Chain { name: "output".into(), hook: Some(Hook::OwnDestination), rules: own },
+            Chain { name: "postrouting".into(), hook: Some(Hook::Source), rules: sources },
         ]
     }
 }

@@ -1,11 +1,13 @@
 //! coracle's own nftables table, `ip coracle`: transactions on it, and reading it back. No request names another.
 
 mod rule;
+mod set;
 
-use nix::libc;
+use nix::{errno::Errno, libc};
 pub use rule::{Field, Rule};
+pub use set::{Content, Part, Set, set_names, set_size};
 
-use crate::netlink::{Message, Socket, attributes};
+use crate::netlink::{Message, Socket, attributes, text};
 
 pub const TABLE: &str = "coracle";
 
@@ -36,13 +38,21 @@ pub enum Hook {
     OwnDestination,
     /// The first packet of any flow, once it is routed.
     Source,
+    /// What [`Hook::ArrivingDestination`] left untranslated.
+    ArrivingService,
+    /// What [`Hook::OwnDestination`] left untranslated.
+    OwnService,
+    /// Packets for the node itself, after translation.
+    Delivery,
+    /// Packets that the node itself sends, before any translation.
+    Departure,
 }
 
 pub struct Chain {
-    pub name: &'static str,
+    pub name: String,
     /// With none, the chain is reached only by jumps.
     pub hook: Option<Hook>,
-    /// Each has a comment of at most [`LONGEST_COMMENT`] bytes, by which it is known when read back.
+    /// Each has a comment of at most [`LONGEST_COMMENT`] bytes, by which it is known when read back, or an empty one.
     pub rules: Vec<(String, Rule)>,
 }
 
@@ -78,28 +88,42 @@ impl Batch {
         // All chains first, since a jump needs its target.
         for chain in chains {
             self.ensure_chain(chain);
-            self.push(libc::NFT_MSG_DELRULE, 0, &in_table().with_text(NFTA_RULE_CHAIN, chain.name));
+            self.empty_chain(&chain.name);
         }
         for chain in chains {
             for (comment, rule) in &chain.rules {
-                let comment = [&[COMMENT_TAG, (comment.len() + 1) as u8], comment.as_bytes(), &[0]].concat();
-                let message = in_table()
-                    .with_text(NFTA_RULE_CHAIN, chain.name)
-                    .with(NFTA_RULE_EXPRESSIONS, rule.expressions())
-                    .with(NFTA_RULE_USERDATA, &comment);
+                let mut message =
+                    in_table().with_text(NFTA_RULE_CHAIN, &chain.name).with(NFTA_RULE_EXPRESSIONS, rule.expressions());
+                if !comment.is_empty() {
+                    let comment = [&[COMMENT_TAG, (comment.len() + 1) as u8], comment.as_bytes(), &[0]].concat();
+                    message = message.with(NFTA_RULE_USERDATA, &comment);
+                }
                 self.push(libc::NFT_MSG_NEWRULE, libc::NLM_F_CREATE | libc::NLM_F_APPEND, &message);
             }
         }
     }
 
+    pub fn empty_chain(&mut self, name: &str) {
+        self.push(libc::NFT_MSG_DELRULE, 0, &in_table().with_text(NFTA_RULE_CHAIN, name));
+    }
+
+    /// Nothing may lead to it any longer.
+    pub fn delete_chain(&mut self, name: &str) {
+        self.push(libc::NFT_MSG_DELCHAIN, 0, &in_table().with_text(NFTA_CHAIN_NAME, name));
+    }
+
     fn ensure_chain(&mut self, chain: &Chain) {
-        let mut message = in_table().with_text(NFTA_CHAIN_NAME, chain.name);
+        let mut message = in_table().with_text(NFTA_CHAIN_NAME, &chain.name);
         if let Some(hook) = chain.hook {
             let (kind, number, priority) = match hook {
                 Hook::Arrival => ("filter", libc::NF_INET_PRE_ROUTING, libc::NF_IP_PRI_RAW),
                 Hook::ArrivingDestination => ("nat", libc::NF_INET_PRE_ROUTING, libc::NF_IP_PRI_NAT_DST),
                 Hook::OwnDestination => ("nat", libc::NF_INET_LOCAL_OUT, libc::NF_IP_PRI_NAT_DST),
                 Hook::Source => ("nat", libc::NF_INET_POST_ROUTING, libc::NF_IP_PRI_NAT_SRC),
+                Hook::ArrivingService => ("nat", libc::NF_INET_PRE_ROUTING, libc::NF_IP_PRI_NAT_DST + 1),
+                Hook::OwnService => ("nat", libc::NF_INET_LOCAL_OUT, libc::NF_IP_PRI_NAT_DST + 1),
+                Hook::Delivery => ("filter", libc::NF_INET_LOCAL_IN, libc::NF_IP_PRI_FILTER),
+                Hook::Departure => ("filter", libc::NF_INET_LOCAL_OUT, libc::NF_IP_PRI_RAW),
             };
             let hook = Message::new(&[]).with_be(NFTA_HOOK_HOOKNUM, number).with_be(NFTA_HOOK_PRIORITY, priority);
             message = message
@@ -121,14 +145,29 @@ impl Batch {
     }
 }
 
-/// The chain and the comment of each rule, in order within a chain. Empty if there is no table.
-pub fn comments(socket: &Socket) -> nix::Result<Vec<(String, String)>> {
-    socket.dump(kind(libc::NFT_MSG_GETRULE), &in_table(), |row| {
+/// Empty if there is no table.
+fn names(socket: &Socket, verb: i32, attribute: u16) -> nix::Result<Vec<String>> {
+    let listed = socket.dump(kind(verb), &in_table(), |row| {
+        // The kernel lists the chains of every table.
+        let [table, name] = attributes(row.get(4..)?, [NFTA_TABLE, attribute]);
+        name.filter(|_| table.is_some_and(|table| text(table) == TABLE)).map(text)
+    });
+    if listed == Err(Errno::ENOENT) { Ok(vec![]) } else { listed }
+}
+
+pub fn chain_names(socket: &Socket) -> nix::Result<Vec<String>> {
+    names(socket, libc::NFT_MSG_GETCHAIN, NFTA_CHAIN_NAME)
+}
+
+/// The chain and the comment of each rule, in one chain or all, in order within a chain. Empty if there is no table.
+pub fn comments(socket: &Socket, chain: Option<&str>) -> nix::Result<Vec<(String, String)>> {
+    let request = chain.into_iter().fold(in_table(), |request, name| request.with_text(NFTA_RULE_CHAIN, name));
+    socket.dump(kind(libc::NFT_MSG_GETRULE), &request, |row| {
         let [chain, data] = attributes(row.get(4..)?, [NFTA_RULE_CHAIN, NFTA_RULE_USERDATA]);
         let comment = match data {
             Some([COMMENT_TAG, length, rest @ ..]) => rest.get(..usize::from(*length)).unwrap_or_default(),
             _ => &[],
         };
-        Some((crate::netlink::text(chain?), crate::netlink::text(comment)))
+        Some((text(chain?), text(comment)))
     })
 }

@@ -4,6 +4,8 @@ use std::net::{SocketAddr, SocketAddrV4};
 
 use nix::sys::socket::{AddressFamily, SockFlag, SockType};
 
+mod services;
+
 use super::*;
 use crate::{
     Protocol::{self, Sctp, Tcp, Udp},
@@ -87,7 +89,7 @@ fn raw(protocol: i32) -> UdpSocket {
 }
 
 fn rules() -> Vec<String> {
-    nftables::comments(&Socket::open_netfilter().unwrap()).unwrap().into_iter().map(|rule| rule.1).collect()
+    nftables::comments(&Socket::open_netfilter().unwrap(), None).unwrap().into_iter().map(|rule| rule.1).collect()
 }
 
 fn flows(is_counted: impl Fn(&conntrack::Flow) -> bool) -> usize {
@@ -131,7 +133,7 @@ async fn only_traffic_that_leaves_the_pod_network_is_masqueraded() {
 async fn a_host_port_answers_other_machines_the_node_other_pods_and_its_own() {
     let Some(network) = node() else { return };
     let remote = machine("lan", NODE, REMOTE);
-    let ((a, _), (b, _)) = (pod(&network, "a", &[(Tcp, ANY)]).await, pod(&network, "b", &[]).await);
+    let ((a, _), (b, second)) = (pod(&network, "a", &[(Tcp, ANY)]).await, pod(&network, "b", &[]).await);
     let (listener, gateway) = (a.run(serve), Some(subnet().gateway().into()));
     for bridge_is_filtered in ["0", "1"] {
         // The file is missing unless br_netfilter is loaded.
@@ -139,7 +141,7 @@ async fn a_host_port_answers_other_machines_the_node_other_pods_and_its_own() {
         assert_eq!(remote.run(|| dial(&listener, NODE)), Some(REMOTE.into()));
         assert_eq!(dial(&listener, NODE), Some(NODE.into()));
         assert_eq!(dial(&listener, LOCALHOST), gateway);
-        assert_eq!(b.run(|| dial(&listener, NODE)), gateway);
+        assert_eq!(b.run(|| dial(&listener, NODE)), Some(second.into()));
         assert_eq!(a.run(|| dial(&listener, NODE)), gateway);
         assert_eq!(b.run(|| dial(&listener, REMOTE)), None, "another machine's port is its own");
     }
