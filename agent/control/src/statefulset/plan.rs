@@ -96,7 +96,7 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, brakes: &mut Brake
             continue;
         }
         let (revision, template) = match &previous {
-            Some((name, template)) if ordinal < held_below(spec, &rules, &stored) => (*name, template),
+            Some((name, template)) if ordinal < held_below(spec, &rules, &members) => (*name, template),
             _ => (update.hash.as_str(), &spec.template),
         };
         plan.claims.extend(storage.missing(ordinal));
@@ -138,10 +138,16 @@ fn partition(spec: &StatefulSetSpec) -> Option<i32> {
     spec.update_strategy.as_ref()?.rolling_update.as_ref()?.partition
 }
 
-/// Pods below this ordinal are made from the revision that the update started from. A rolling update that names no
-/// partition holds back as many as it has yet to replace.
-fn held_below(spec: &StatefulSetSpec, rules: &Rules, stored: &StatefulSetStatus) -> Ordinal {
-    rules.update_from.map_or(0, |_| rules.wanted.start + amount(partition(spec).or(stored.current_replicas)) as Ordinal)
+/// Pods below this ordinal are made from the revision that the update started from.
+///
+/// With no partition, those are the ones that the update has yet to reach. Kubernetes goes by the stored count of old
+/// pods, but a pod that goes at once is still in that count, and would be made old and deleted again for ever.
+fn held_below(spec: &StatefulSetSpec, rules: &Rules, members: &Members) -> Ordinal {
+    let Some(lowest) = rules.update_from else { return 0 };
+    if partition(spec).is_some() {
+        return lowest;
+    }
+    members.range(rules.wanted.clone()).rfind(|(_, member)| !member.is_updated).map_or(0, |(ordinal, _)| *ordinal)
 }
 
 fn obstacle(snapshot: &Snapshot, storage: &Storage, ordinal: Ordinal) -> Option<String> {

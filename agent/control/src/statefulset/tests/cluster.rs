@@ -152,3 +152,13 @@ async fn a_pod_that_always_fails_is_replaced_ever_more_slowly() {
     // The first, and one each after 0, 1, 2, 4, 8, 16 and 32 s.
     assert_eq!(cluster.faults.calls("POST", "pods").len(), 8);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_update_with_no_partition_replaces_each_pod_once_though_pods_go_at_once() {
+    let cluster = start().await;
+    cluster.create(set(json!({"updateStrategy": {"type": "RollingUpdate"}}))).await;
+    let first = roll_out(&cluster).await;
+    cluster.patch::<StatefulSet>("web", json!({"spec": {"template": template("newer")}})).await;
+    assert_ne!(roll_out(&cluster).await, first);
+    assert_eq!(cluster.faults.calls("POST", "pods").len(), 6);
+}

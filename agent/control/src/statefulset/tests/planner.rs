@@ -40,7 +40,7 @@ fn pods(picture: &str) -> Vec<Arc<Pod>> {
 
 /// Plans in the course of an update from `old` to `new`. Two revisions came before them.
 fn plan(mut set: StatefulSet, picture: &str, claims: &[Arc<PersistentVolumeClaim>]) -> Plan {
-    set.status = from_value(json!({"replicas": 0, "currentRevision": "old", "currentReplicas": 1})).unwrap();
+    set.status = from_value(json!({"replicas": 0, "currentRevision": "old", "currentReplicas": 3})).unwrap();
     let revision = |(name, number)| -> Arc<ControllerRevision> {
         let data = json!({"spec": {"template": overlay(template(name), json!({"$patch": "replace"}))}});
         from_value(json!({"metadata": {"name": name}, "revision": number, "data": data})).unwrap()
@@ -98,7 +98,9 @@ fn pods_start_stop_and_are_updated_in_the_order_that_the_policies_ask_for() {
         ("a partition stops it", &held, "aaA", ""),
         ("below it the old comes back", &held, "-aA", "+web-0:old"),
         ("at it the new", &held, "aa", "+web-2:new"),
-        ("with no partition, below the count of old pods", &bare, "-AA", "+web-0:old"),
+        ("with no partition, old where the update has yet to come", &bare, "-aA", "+web-0:old"),
+        ("and new where it is", &bare, "aa", "+web-2:new"),
+        ("down to the last", &bare, "-AA", "+web-0:new"),
         ("OnDelete waits", &manual, "aaa", ""),
         ("and makes the new", &manual, "-aa", "+web-0:new"),
         ("a partition counts from the start", &shifted, "aa", "+web-2:old"),
