@@ -4,16 +4,13 @@
 //! deleted in the phase Released under the policy Delete.
 
 use coracle_client::Object;
-use coracle_model::kinds::VOLUME_PROTECTION;
+use coracle_model::{
+    kinds::VOLUME_PROTECTION,
+    volumes::{DATA_FINALIZER, FOLDER, NODE_LABEL, PROVISIONED_BY, PROVISIONER},
+};
 use serde_json::{Value, json};
 
-use super::objects::{Claim, Class, PROVISIONED_BY, Side, reference, request};
-
-pub(super) const PROVISIONER: &str = "coracle/local-path";
-/// Keeps a volume until its node has dealt with the folder.
-pub(super) const DATA_FINALIZER: &str = "coracle/volume-data";
-pub(super) const NODE_LABEL: &str = "coracle/node";
-const FOLDER: &str = "/var/lib/coracle/volumes";
+use super::objects::{Claim, Class, Side, reference, request};
 
 /// Manifests that were written for k3s name Rancher's provisioner.
 pub(super) fn is_built_in(provisioner: &str) -> bool {

@@ -8,6 +8,8 @@ pub(crate) mod fit;
 pub(crate) mod local;
 pub(crate) mod objects;
 mod reclaim;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::sync::Arc;
 
@@ -19,12 +21,13 @@ use coracle_client::{
 use coracle_model::{
     Kind,
     kinds::{NODE, PERSISTENT_VOLUME, PERSISTENT_VOLUME_CLAIM, STORAGE_CLASS},
+    volumes::{DATA_FINALIZER, NODE_LABEL, PROVISIONED_BY},
 };
 use serde_json::json;
 
 use self::objects::{
-    BIND_COMPLETED, BOUND_BY_CONTROLLER, Claim, Class, PROVISIONED_BY, Side, Volume, bound_volume, claimant, edit,
-    edit_status, selected_node, volume_name,
+    BIND_COMPLETED, BOUND_BY_CONTROLLER, Claim, Class, Side, Volume, bound_volume, claimant, edit, edit_status,
+    selected_node, volume_name,
 };
 use crate::{
     driver::{Controller, Turn},
@@ -179,7 +182,7 @@ async fn sync_volume(key: &ObjectKey, turn: &Turn<'_>) -> Result<(), Error> {
         let view = turn.context.cache.view();
         let Some(volume) = view.get::<Volume>(key) else { return Ok(()) };
         let claim = claimant(&volume).and_then(|(key, _)| view.get::<Claim>(&key));
-        let node = ObjectKey::cluster(volume.label(local::NODE_LABEL).unwrap_or_default());
+        let node = ObjectKey::cluster(volume.label(NODE_LABEL).unwrap_or_default());
         let node_exists = view.object(&NODE, &node).is_some();
         (volume, claim, node, node_exists)
     };
@@ -203,7 +206,7 @@ async fn sync_volume(key: &ObjectKey, turn: &Turn<'_>) -> Result<(), Error> {
         Step::Delete => Write::delete_unchanged(&PERSISTENT_VOLUME, volume, Propagation::Background),
         Step::LeaveData if !node_exists && !is_current(&NODE, &node, None, turn).await? => return Ok(()),
         Step::LeaveData => {
-            let others = volume.finalizers().iter().filter(|held| *held != local::DATA_FINALIZER);
+            let others = volume.finalizers().iter().filter(|held| *held != DATA_FINALIZER);
             edit(volume, json!({"metadata": {"finalizers": others.collect::<Vec<_>>()}}))
         }
     };

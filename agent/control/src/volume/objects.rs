@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 pub(super) const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 /// On either side: no user chose the other side, so the choice may be undone.
 pub(super) const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
-pub(super) const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// Older than `spec.storageClassName`, and stronger.
 const CLASS: &str = "volume.beta.kubernetes.io/storage-class";

@@ -1,10 +1,11 @@
 //! The next step for a volume: its phase, and what becomes of it after its claim.
 
 use coracle_client::Object;
+use coracle_model::volumes::{DATA_FINALIZER, PROVISIONED_BY, PROVISIONER};
 
 use super::{
-    local::{self, DATA_FINALIZER},
-    objects::{Claim, PROVISIONED_BY, Side, Volume, claimant, volume_name},
+    local,
+    objects::{Claim, Side, Volume, claimant, volume_name},
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -44,7 +45,7 @@ pub(super) fn plan(volume: &Volume, claim: Option<&Claim>, node_exists: bool) ->
 
 fn reclaim(volume: &Volume) -> Step {
     let maker = volume.annotation(PROVISIONED_BY);
-    let is_ours = maker == Some(local::PROVISIONER);
+    let is_ours = maker == Some(PROVISIONER);
     match (volume.phase(), policy(volume)) {
         ("Failed", "Delete") if is_ours => Step::Mark("Released"),
         ("Failed", _) => Step::Rest,

@@ -6,6 +6,7 @@ mod preemption;
 mod queue;
 mod running;
 mod scores;
+mod volumes;
 mod waking;
 
 use std::sync::Arc;
