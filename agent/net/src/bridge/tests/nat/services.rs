@@ -80,9 +80,9 @@ fn with_and_without_bridge_filter(check: impl Fn()) {
     }
 }
 
-fn names() -> Vec<String> {
+fn names() -> BTreeSet<String> {
     let socket = Socket::open_netfilter().unwrap();
-    [nftables::chain_names(&socket).unwrap(), nftables::set_names(&socket).unwrap()].concat()
+    [nftables::chain_names(&socket).unwrap(), nftables::set_names(&socket).unwrap()].into_iter().flatten().collect()
 }
 
 #[tokio::test]
