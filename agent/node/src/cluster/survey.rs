@@ -11,8 +11,11 @@ use coracle_client::{
     Object, ObjectKey, Query,
     cache::{Source, View},
 };
-use coracle_model::network::{DNS_SERVICE, NETWORK_MAP, SERVICE_NAME_LABEL, SYSTEM_NAMESPACE};
-use coracle_net::{ClusterMap, Endpoint, Host, Peer, Service, ServicePort};
+use coracle_model::{
+    network::{DNS_SERVICE, NETWORK_MAP, SERVICE_NAME_LABEL, SYSTEM_NAMESPACE},
+    own_services::API_SERVICE,
+};
+use coracle_net::{ClusterMap, Endpoint, Host, Peer, Protocol, Service, ServicePort};
 use k8s_openapi::api::{
     core::v1::{self as core, ConfigMap, Node},
     discovery::v1::{self as discovery, EndpointSlice},
@@ -37,6 +40,7 @@ pub fn map(view: &View, node: &Node, known: Option<&ClusterMap>) -> ClusterMap {
     let describe = |it: Arc<core::Service>| service(&it, slices.get(&it.key()).map_or(&[], Vec::as_slice), node.name());
     let mut services: Vec<_> = view.all().filter_map(describe).collect();
     services.sort_by(|one, other| (&one.namespace, &one.name).cmp(&(&other.namespace, &other.name)));
+    spare_the_api(&mut services);
     let dns = services.iter_mut().find(|it| (&*it.namespace, &*it.name) == (SYSTEM_NAMESPACE, DNS_SERVICE));
     let dns_address = dns.and_then(|dns| {
         dns.ports.clear();
@@ -58,6 +62,18 @@ pub fn map(view: &View, node: &Node, known: Option<&ClusterMap>) -> ClusterMap {
         map.peers = data.get("nodes").into_iter().flat_map(|text| text.lines()).filter_map(peer).collect();
     }
     map
+}
+
+/// No Service may take a server's address and port, or the node could never be told to give them back.
+fn spare_the_api(services: &mut [Service]) {
+    let api = services.iter().filter(|it| (&*it.namespace, &*it.name) == API_SERVICE).flat_map(|it| &it.ports);
+    let servers: Vec<_> = api.flat_map(|port| &port.endpoints).map(|endpoint| endpoint.target).collect();
+    for Service { ports, external_ips, balancer_ips, .. } in services {
+        let tcp = || ports.iter().filter(|port| port.protocol == Protocol::Tcp);
+        let is_free = |address: &Ipv4Addr| tcp().all(|port| !servers.contains(&SocketAddrV4::new(*address, port.port)));
+        external_ips.retain(is_free);
+        balancer_ips.retain(is_free);
+    }
 }
 
 fn parsed<T: FromStr>(text: Option<&String>) -> Option<T> {
@@ -96,7 +112,7 @@ fn service(object: &core::Service, slices: &[Arc<EndpointSlice>], node: &str) ->
         is_external_local: spec.external_traffic_policy.as_deref() == Some("Local"),
         affinity_seconds: is_sticky.then(|| timeout.unwrap_or(DEFAULT_AFFINITY_SECONDS).unsigned_abs()),
         ports: spec.ports.iter().flatten().filter(|_| object.label(OTHER_PROXY).is_none()).filter_map(port).collect(),
-        hosts: if cluster_ip.is_none() { hosts(slices) } else { Vec::new() },
+        hosts: hosts(slices, cluster_ip.is_none()),
     })
 }
 
@@ -129,11 +145,13 @@ fn endpoints(slices: &[Arc<EndpointSlice>], name: &str, protocol: &str, node: &s
     found.into_values().collect()
 }
 
-fn hosts(slices: &[Arc<EndpointSlice>]) -> Vec<Host> {
+/// A Service with an address of its own is asked only for the endpoints that have a name.
+fn hosts(slices: &[Arc<EndpointSlice>], is_headless: bool) -> Vec<Host> {
     let is_ready =
         |endpoint: &discovery::Endpoint| endpoint.conditions.as_ref().is_none_or(|it| it.ready != Some(false));
     let ready = slices.iter().flat_map(|slice| listed(slice)).filter(|(endpoint, _)| is_ready(endpoint));
     let mut hosts: Vec<_> = ready.map(|(it, address)| Host { address, hostname: it.hostname.clone() }).collect();
+    hosts.retain(|host| is_headless || host.hostname.is_some());
     hosts.sort();
     hosts.dedup();
     hosts

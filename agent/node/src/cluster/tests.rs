@@ -68,3 +68,21 @@ async fn changing_endpoints_reach_the_machine_at_once_and_the_disk_seldom() {
     pass(600.0).await;
     assert!((6..=8).contains(&(bench.host.machine.saves() - saves)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn named_endpoints_are_known_and_no_service_takes_the_servers_address() {
+    let bench = Bench::new().await;
+    expose(&bench, json!([{"addresses": ["10.42.1.2"], "hostname": "db-0"}, {"addresses": ["10.42.1.3"]}])).await;
+    let key = |name| coracle_client::ObjectKey::new("default", name);
+    let addresses = json!({"spec": {"externalIPs": ["192.0.2.1", "192.0.2.2"]}});
+    bench.write(coracle_client::Write::merge(&SERVICE, key("my-db"), &addresses)).await;
+    let api = json!({
+        "metadata": {"name": "kubernetes", "labels": {"kubernetes.io/service-name": "kubernetes"}},
+        "addressType": "IPv4", "ports": [{"name": "https", "port": 81}], "endpoints": [{"addresses": ["192.0.2.1"]}],
+    });
+    bench.write(coracle_client::Write::create_value(&ENDPOINT_SLICE, key("kubernetes"), &api)).await;
+    let map = bench.host.network.map().unwrap();
+    let service = map.service("default", "my-db").unwrap();
+    assert_eq!(service.hosts.iter().map(|host| host.hostname.as_deref()).collect::<Vec<_>>(), [Some("db-0")]);
+    assert_eq!(service.external_ips, [std::net::Ipv4Addr::new(192, 0, 2, 2)]);
+}
