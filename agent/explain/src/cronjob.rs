@@ -24,7 +24,10 @@ pub fn explain(cron: &CronJob, jobs: &[Job], snapshot: &Snapshot) -> Explanation
     let own = jobs.iter().filter(|job| job.controller().is_some_and(|owner| owner.uid == cron.uid()));
     let latest = own.max_by_key(|job| (job.created_at(), job.name()));
     deletion(&mut it, cron, snapshot);
-    let is_current = |event: &&&_| latest.is_none_or(|job| job.created_at() < last_seen(event));
+    // A later run ends a complaint, even if its Job has been cleared away.
+    let is_current = |event: &&&_| {
+        latest.is_none_or(|job| job.created_at() < last_seen(event)) && last_run <= Some(last_seen(event))
+    };
     for (reason, health, advice) in [
         ("FailedCreate", Health::Blocked, "Mend what the refusal names."),
         ("MissSchedule", Health::Notice, "To have a late run start all the same, raise startingDeadlineSeconds."),

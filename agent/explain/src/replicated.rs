@@ -29,10 +29,16 @@ pub fn deployment(deployment: &Deployment, sets: &[ReplicaSet], snapshot: &Snaps
     let mut it = Explanation::of(Topic::Deployment, deployment);
     let (spec, status) = (deployment.spec.clone().unwrap_or_default(), deployment.status.clone().unwrap_or_default());
     let sets = sets.iter().filter(|set| set.controller().is_some_and(|owner| owner.uid == deployment.uid()));
-    let (pods, target): (Vec<_>, _) = (sets.clone().flat_map(|set| snapshot.pods_of(set)).collect(), it.target());
+    let (pods, target): (Vec<_>, _) = (sets.clone().flat_map(|set| telling_pods(set, snapshot)).collect(), it.target());
     deletion(&mut it, deployment, snapshot);
     sets.for_each(|set| refused_pods(&mut it, set, snapshot));
-    if status.conditions.iter().flatten().any(|it| it.reason.as_deref() == Some("ProgressDeadlineExceeded")) {
+    let condition = |reason| status.conditions.iter().flatten().find(|it| it.reason.as_deref() == Some(reason));
+    if let Some(refusal) = condition("ReplicaSetCreateError") {
+        let message = refusal.message.as_deref().unwrap_or_default();
+        it.find(Health::Blocked, "ReplicaSetCreateError", format!("Its rollout cannot start. {message}"));
+        it.advise("Mend what the refusal names.");
+    }
+    if condition("ProgressDeadlineExceeded").is_some() {
         let seconds = spec.progress_deadline_seconds.unwrap_or(600);
         it.find(
             Health::Blocked,
@@ -63,7 +69,7 @@ pub fn replica_set(set: &ReplicaSet, snapshot: &Snapshot) -> Explanation {
     refused_pods(&mut it, set, snapshot);
     let rollout = Rollout { wanted, updated: status.replicas, available: status.available_replicas.unwrap_or(0) };
     let counts = Counts { rollout, present: status.replicas, observed_generation: status.observed_generation };
-    conclude(it, set, counts, &snapshot.pods_of(set), snapshot)
+    conclude(it, set, counts, &telling_pods(set, snapshot), snapshot)
 }
 
 pub fn stateful_set(set: &StatefulSet, snapshot: &Snapshot) -> Explanation {
@@ -101,8 +107,19 @@ fn wanted_of(set: &ReplicaSet) -> i32 {
     set.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0)
 }
 
+fn is_short(set: &ReplicaSet) -> bool {
+    set.status.as_ref().map_or(0, |status| status.replicas) < wanted_of(set)
+}
+
+/// A pod that has ended matters only while its own ReplicaSet has put nothing in its place.
+fn telling_pods(set: &ReplicaSet, snapshot: &Snapshot) -> Vec<Arc<Pod>> {
+    let mut pods = snapshot.pods_of(set);
+    pods.retain(|pod| !pod.is_finished() || is_short(set));
+    pods
+}
+
 fn refused_pods(it: &mut Explanation, set: &ReplicaSet, snapshot: &Snapshot) {
-    if set.status.as_ref().map_or(0, |status| status.replicas) < wanted_of(set) {
+    if is_short(set) {
         failed_create(it, set, &snapshot.pods_of(set), snapshot);
     }
 }
@@ -127,8 +144,7 @@ fn conclude(
         it.find(Health::Ok, "RolledOut", if wanted == 0 { "It is scaled to no pods.".to_owned() } else { text });
         it.is_rolled_out = true;
     }
-    // A pod that has ended matters only while nothing has taken its place.
-    let mut shown = troubled(pods.iter().filter(|pod| !pod.is_finished() || present < wanted), snapshot);
+    let mut shown = troubled(pods.iter(), snapshot);
     inherit(&mut it, &shown);
     if shown.is_empty() {
         shown.extend(starting(pods, snapshot));

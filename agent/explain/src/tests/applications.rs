@@ -1,6 +1,7 @@
 //! Deployments, StatefulSets and CronJobs, from their statuses.
 
 use coracle_clock::Timestamp;
+use k8s_openapi::api::apps::v1::ReplicaSet;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -13,6 +14,11 @@ fn object<K: DeserializeOwned>(mut spec: Value, status: Value) -> K {
     let metadata =
         json!({"name": "web", "namespace": "default", "uid": "u", "creationTimestamp": "2030-01-01T12:05:00Z"});
     serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap()
+}
+
+fn owned(name: &str, kind: &str, owner: &str) -> Value {
+    let reference = json!({"apiVersion": "apps/v1", "kind": kind, "name": "x", "uid": owner, "controller": true});
+    json!({"name": name, "uid": name, "ownerReferences": [reference]})
 }
 
 fn snapshot() -> Snapshot {
@@ -28,8 +34,11 @@ fn a_rollout_is_done_under_way_or_held_for_a_named_reason() {
     let counts = |all, updated| json!({"replicas": all, "updatedReplicas": updated, "availableReplicas": 2});
     let mut stuck = counts(3, 1);
     stuck["conditions"] = json!([{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}]);
+    let mut refused = counts(2, 2);
+    refused["conditions"] = json!([{"type": "Progressing", "status": "False", "reason": "ReplicaSetCreateError"}]);
     for (spec, status, expected) in [
         (json!({"replicas": 2}), counts(2, 2), "ok RolledOut"),
+        (json!({"replicas": 2}), refused, "blocked ReplicaSetCreateError"),
         (json!({"replicas": 2}), counts(3, 2), "progressing RollingOut"),
         (json!({"replicas": 2, "paused": true}), counts(2, 0), "paused Paused"),
         (json!({"replicas": 2}), stuck, "blocked ProgressDeadlineExceeded"),
@@ -50,10 +59,6 @@ fn a_rollout_is_done_under_way_or_held_for_a_named_reason() {
 
 #[test]
 fn a_deployment_has_the_trouble_of_its_replica_sets_pods() {
-    let owned = |name: &str, kind: &str, owner: &str| {
-        let reference = json!({"apiVersion": "apps/v1", "kind": kind, "name": "x", "uid": owner, "controller": true});
-        json!({"name": name, "uid": name, "ownerReferences": [reference]})
-    };
     let set = serde_json::from_value(json!({"metadata": owned("set", "Deployment", "u")})).unwrap();
     let pod = json!({"metadata": owned("pod", "ReplicaSet", "set"), "spec": {"nodeName": "gone", "containers": []}});
     let mut snapshot = snapshot();
@@ -74,5 +79,39 @@ fn a_cronjob_tells_when_it_runs_next_or_why_it_does_not() {
     ] {
         let it = cronjob::explain(&object(spec, status), &[], &snapshot());
         assert_eq!((finding(&it).as_str(), it.facts.next_try_seconds), (expected, seconds));
+    }
+}
+
+#[test]
+fn a_failed_pod_is_shown_until_its_own_controller_has_replaced_it() {
+    let with_failure = |kind, owner| {
+        let status = json!({"phase": "Failed", "reason": "OutOfcpu", "message": "no room"});
+        let pod = json!({"metadata": owned("pod", kind, owner), "spec": {"containers": []}, "status": status});
+        let mut snapshot = snapshot();
+        snapshot.pods.push(serde_json::from_value(pod).unwrap());
+        snapshot
+    };
+    // One pod is counted: an old one of the Deployment, or the StatefulSet's failed one.
+    let one = || json!({"replicas": 1});
+    for (replaced, shown) in [(0, 1), (1, 0)] {
+        let mut set: ReplicaSet = object(one(), json!({"replicas": replaced}));
+        set.metadata = serde_json::from_value(owned("set", "Deployment", "u")).unwrap();
+        let it = replicated::deployment(&object(one(), one()), &[set], &with_failure("ReplicaSet", "set"));
+        assert_eq!((it.pods.len(), it.health.is_trouble()), (shown, shown > 0));
+    }
+    let it = replicated::stateful_set(&object(one(), one()), &with_failure("StatefulSet", "u"));
+    assert_eq!((it.pods.len(), it.health.is_trouble()), (1, true));
+}
+
+#[test]
+fn a_later_run_ends_a_cronjobs_complaint_though_its_job_is_gone() {
+    let event = json!({"metadata": {}, "involvedObject": {"uid": "u"}, "type": "Warning", "reason": "FailedCreate",
+        "lastTimestamp": "2030-01-01T12:07:00Z"});
+    let mut snapshot = snapshot();
+    snapshot.add_event(serde_json::from_value(event).unwrap());
+    for (last, expected) in [("2030-01-01T12:06:00Z", "blocked FailedCreate"), ("2030-01-01T12:08:00Z", "ok Scheduled")]
+    {
+        let cron = object(json!({"schedule": "* * * * *"}), json!({"lastScheduleTime": last}));
+        assert_eq!(finding(&cronjob::explain(&cron, &[], &snapshot)), expected);
     }
 }
