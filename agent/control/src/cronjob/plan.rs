@@ -58,8 +58,10 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory) -> Plan {
         [("Complete", spec.successful_jobs_history_limit), ("Failed", spec.failed_jobs_history_limit)]
     {
         let mut ended: Vec<_> = snapshot.jobs.iter().filter(|job| outcome_of(job) == Some(outcome)).collect();
+        // Jobs from a clock that was far ahead must not pass for the newest, and crowd out every later one.
         ended.sort_by_key(|job| {
-            (job.status.as_ref().and_then(|status| Some(status.start_time.as_ref()?.0)), job.revision())
+            let is_plausible = scheduled_at(job).is_none_or(|due| elapsed(snapshot.now, due) < AHEAD);
+            (is_plausible, job.status.as_ref().and_then(|status| Some(status.start_time.as_ref()?.0)), job.revision())
         });
         ended.truncate(ended.len().saturating_sub(limit.map_or(usize::MAX, |limit| amount(Some(limit)))));
         // A Job is the only trace of its run until the status has it.

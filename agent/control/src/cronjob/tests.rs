@@ -116,3 +116,18 @@ async fn only_the_newest_finished_jobs_are_kept_and_waiting_writes_nothing() {
     minutes_pass(&cluster, 600).await;
     assert_eq!(cluster.faults.writes().len(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_from_the_far_future_does_not_crowd_later_ones_out_of_the_history() {
+    const YEAR: i64 = 365 * 24 * 60;
+    let cluster = start(json!({"schedule": "*/10 * * * *", "successfulJobsHistoryLimit": 1})).await;
+    cluster.context.clock.step(SignedDuration::from_mins(YEAR));
+    minutes_pass(&cluster, 1).await;
+    complete(&cluster, YEAR).await;
+    cluster.context.clock.step(SignedDuration::from_mins(-YEAR));
+    for minute in [10, 20] {
+        minutes_pass(&cluster, 10).await;
+        complete(&cluster, minute).await;
+        assert_eq!(runs(&cluster).await, [minute, YEAR]);
+    }
+}
