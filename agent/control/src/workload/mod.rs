@@ -10,6 +10,8 @@ pub(crate) mod pods;
 mod readiness;
 pub(crate) mod template;
 
+use std::num::IntErrorKind;
+
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 pub(crate) use memory::{Memories, Stopwatch};
 pub(crate) use readiness::Readiness;
@@ -34,7 +36,11 @@ pub(crate) fn share(limit: Option<&IntOrString>, total: usize, divide: fn(usize,
     match limit {
         Some(IntOrString::Int(number)) => amount(Some(*number)),
         Some(IntOrString::String(text)) => {
-            divide(text.trim_end_matches('%').parse::<usize>().unwrap_or(0).saturating_mul(total), 100)
+            let percent = match text.trim_end_matches('%').parse::<usize>() {
+                Err(error) if *error.kind() == IntErrorKind::PosOverflow => usize::MAX,
+                parsed => parsed.unwrap_or(0),
+            };
+            divide(percent.saturating_mul(total), 100)
         }
         None => 0,
     }

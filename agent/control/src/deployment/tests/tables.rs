@@ -39,6 +39,7 @@ fn surge_rounds_up_and_unavailability_down_but_never_both_to_nothing() {
         (goal(3, 0, "10%"), (0, 1)),
         (goal(2, 0, 5), (0, 2)),
         (goal(0, "25%", "25%"), (0, 0)),
+        (goal(3, "99999999999999999999%", 0), ((usize::MAX.div_ceil(100)).min(i32::MAX as usize), 0)),
     ] {
         assert_eq!((goal.surge, goal.unavailable), expected, "{} replicas", goal.replicas);
     }
@@ -70,6 +71,9 @@ fn scaling_in_mid_rollout_keeps_the_proportions() {
         ("down", goal(5, 3, 2), 13, vec![8, 5], vec![5, 3]),
         ("the newer of equals grows", goal(3, 0, 1), 2, vec![1, 1], vec![1, 2]),
         ("the older of equals shrinks", goal(3, 0, 1), 4, vec![2, 2], vec![1, 2]),
+        ("the surge follows the replicas", goal(9, "25%", "25%"), 5, vec![3, 2], vec![7, 5]),
+        ("a surge above the replicas is used up", goal(2, 6, 0), 8, vec![2, 2], vec![2, 6]),
+        ("halves round up while there is room", goal(3, "50%", 1), 8, vec![4, 4], vec![2, 3]),
         ("to nothing", goal(0, 3, 2), 13, vec![8, 5], vec![0, 0]),
         ("only one in use", goal(7, 3, 2), 5, vec![2, 0], vec![7, 0]),
         ("none in use", goal(7, 3, 2), 0, vec![0, 0], vec![0, 7]),
