@@ -13,6 +13,9 @@ pub struct ClusterMap {
     /// Where other machines reach this node. It is loopback if the machine has no address.
     #[serde(skip)]
     pub address: Option<Ipv4Addr>,
+    /// It comes from the record, which may be older than the rules that the last run left.
+    #[serde(skip)]
+    pub is_recalled: bool,
     /// This node's pods' addresses. Until it has them, nothing is set up.
     pub subnet: Option<Subnet>,
     pub pod_network: Option<Subnet>,

@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::harness::*;
 
 /// Listens on port 80 in the network namespace that the pod's container named in its log.
-async fn listen_in(server: &Server, pod: &str) -> TcpListener {
+pub async fn listen_in(server: &Server, pod: &str) -> TcpListener {
     let pid = eventually("the pod names its process", async || server.output(pod).await.trim().parse::<u32>().ok());
     let namespace = File::open(format!("/proc/{}/ns/net", pid.await)).unwrap();
     let listen = move || {

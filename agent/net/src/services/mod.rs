@@ -24,6 +24,10 @@ pub struct Services {
     wanted: Option<(Arc<ClusterMap>, Subnet)>,
     /// None until this process has written the rules, since another version's may differ.
     written: Option<(Arc<ClusterMap>, Subnet)>,
+    /// Roughly what the last run's rules were made from, until they are replaced.
+    inherited: Option<(Arc<ClusterMap>, Subnet)>,
+    /// How many of them there were at first.
+    inherited_rules: Option<usize>,
 }
 
 impl Services {
@@ -34,6 +38,14 @@ impl Services {
     /// Writes nothing if the plan is the same and, where `is_in_doubt`, the kernel still has it.
     pub fn ensure(&mut self, socket: &Socket, is_in_doubt: bool) -> nix::Result<()> {
         let Some((map, subnet)) = &self.wanted else { return Ok(()) };
+        if map.is_recalled && self.written.is_none() {
+            // The last run's rules may be newer than the record, so they stay for as long as none is removed.
+            let present = rule_count(socket)?;
+            self.inherited = self.wanted.clone();
+            if present > 0 && present >= *self.inherited_rules.get_or_insert(present) {
+                return Ok(());
+            }
+        }
         let plan = Plan::new(map, *subnet);
         let mut old = self.written.as_ref().map(|(map, subnet)| Plan::new(map, *subnet));
         if old.as_ref() == Some(&plan) {
@@ -54,6 +66,10 @@ impl Services {
         if was_damaged {
             doors.extend(plan.unsettled(None));
         }
+        // A Service that went meanwhile has no door in the plan, but may still have flows.
+        doors.extend(
+            self.inherited.take().into_iter().flat_map(|(map, subnet)| Plan::new(&map, subnet).unsettled(None)),
+        );
         if !doors.is_empty() {
             let forgotten = Socket::open().and_then(|routes| {
                 conntrack::forget(socket, &|flow| plan.is_astray(flow, &doors, &|address| routes.is_local(address)))
@@ -66,10 +82,13 @@ impl Services {
     }
 }
 
+fn rule_count(socket: &Socket) -> nix::Result<usize> {
+    Ok(nftables::comments(socket, None)?.iter().filter(|(chain, _)| chain.starts_with(PREFIX)).count())
+}
+
 /// Goes by the numbers of rules and elements, which tell of anything that was flushed or deleted.
 fn is_intact(socket: &Socket, rules: &Rules) -> nix::Result<bool> {
-    let present = nftables::comments(socket, None)?.iter().filter(|(chain, _)| chain.starts_with(PREFIX)).count();
-    if present != rules.chains.iter().map(|chain| chain.rules.len()).sum() {
+    if rule_count(socket)? != rules.chains.iter().map(|chain| chain.rules.len()).sum() {
         return Ok(false);
     }
     for set in &rules.sets {

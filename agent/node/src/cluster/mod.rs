@@ -37,7 +37,7 @@ impl<'a> Keeper<'a> {
     pub async fn recover(context: &'a Context, stored: Option<Vec<u8>>) -> Self {
         let mut this = Self { context, map: None, saved: None, save_at: None, retry_at: None };
         match stored.map(|bytes| record::decode::<ClusterMap>(&bytes)) {
-            Some(Ok(map)) => this.apply(map).await,
+            Some(Ok(map)) => this.apply(ClusterMap { is_recalled: true, ..map }).await,
             Some(Err(why)) => tracing::warn!("the record of the cluster's network waits for the server: {why}"),
             None => {}
         }
@@ -70,7 +70,7 @@ impl<'a> Keeper<'a> {
 
     async fn follow(&mut self, map: ClusterMap) {
         let (before, now) = (self.map.clone().unwrap_or_default(), Instant::now());
-        if *before != (ClusterMap { address: before.address, ..map.clone() }) {
+        if *before != (ClusterMap { address: before.address, is_recalled: before.is_recalled, ..map.clone() }) {
             let soonest = self.saved.map_or(now, |saved| saved + SAVE_INTERVAL);
             // Without its subnet, no pod could start after a boot.
             let due = if before.subnet == map.subnet { soonest.max(now + SAVE_DELAY) } else { now };

@@ -47,7 +47,7 @@ pub fn map(view: &View, node: &Node, known: Option<&ClusterMap>) -> ClusterMap {
         dns.cluster_ip
     });
 
-    let mut map = ClusterMap { services, ..known.cloned().unwrap_or_default() };
+    let mut map = ClusterMap { services, is_recalled: false, ..known.cloned().unwrap_or_default() };
     map.dns_address = dns_address.or(map.dns_address);
     map.subnet = node.spec.as_ref().and_then(|spec| parsed(spec.pod_cidr.as_ref())).or(map.subnet);
     let published = view.get::<ConfigMap>(&ObjectKey::new(SYSTEM_NAMESPACE, NETWORK_MAP));

@@ -33,6 +33,7 @@ fn service(protocol: Protocol, addresses: &[Ipv4Addr]) -> Service {
 fn map(services: &[Service]) -> Arc<ClusterMap> {
     Arc::new(ClusterMap {
         address: Some(NODE),
+        is_recalled: false,
         subnet: Some(subnet()),
         pod_network: "10.42.0.0/16".parse().ok(),
         service_network: "10.43.0.0/16".parse().ok(),
@@ -235,6 +236,47 @@ async fn a_steady_udp_sender_follows_the_endpoints() {
     }
     apply(&network, &[]).await;
     arrives_at(&on_node);
+}
+
+#[tokio::test]
+async fn a_udp_flow_ends_with_a_service_that_went_during_a_restart() {
+    let Some(network) = node() else { return };
+    let remote = machine("lan", NODE, REMOTE);
+    let (a, address) = pod(&network, "a", &[]).await;
+    let (sender, in_pod, on_node) = (remote.run(|| udp(0)), a.run(|| udp(80)), udp(NODE_PORT));
+    let arrives_at = |socket: &UdpSocket| {
+        sender.send_to(b"hello", (NODE, NODE_PORT)).unwrap();
+        assert_eq!(receive(socket).0, "hello");
+    };
+    let before = map(&[service(Udp, &[address])]);
+    network.ensure_cluster(before.clone()).await.unwrap();
+    arrives_at(&in_pod);
+    drop(network);
+
+    let mut restarted = Nat::default();
+    restarted.ensure_services(Arc::new(ClusterMap { is_recalled: true, ..(*before).clone() }), subnet()).unwrap();
+    arrives_at(&in_pod);
+    restarted.ensure_services(map(&[]), subnet()).unwrap();
+    arrives_at(&on_node);
+}
+
+#[tokio::test]
+async fn the_last_runs_rules_outrank_the_record_until_they_are_damaged() {
+    let Some(network) = node() else { return };
+    let _remote = machine("lan", NODE, REMOTE);
+    let ((a, older), (b, newer)) = (pod(&network, "a", &[]).await, pod(&network, "b", &[]).await);
+    let listeners = [&a.run(serve), &b.run(serve)];
+    apply(&network, &[service(Tcp, &[newer])]).await;
+    drop(network);
+
+    let (mut restarted, record) = (Nat::default(), (*map(&[service(Tcp, &[older])])).clone());
+    restarted.ensure_services(Arc::new(ClusterMap { is_recalled: true, ..record }), subnet()).unwrap();
+    restarted.repair();
+    assert_eq!(reach(&listeners, CLUSTER_IP, 8080).unwrap().0, 1);
+    let chain = Message::new(&[2, 0, 0, 0]).with_text(1, nftables::TABLE).with_text(2, "svc-output");
+    meddle(&Socket::open_netfilter().unwrap(), libc::NFT_MSG_DELRULE, chain);
+    restarted.repair();
+    assert_eq!(reach(&listeners, CLUSTER_IP, 8080).unwrap().0, 0);
 }
 
 #[tokio::test]
