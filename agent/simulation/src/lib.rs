@@ -3,6 +3,7 @@
 //! A seed chooses the cluster, the workload and the faults. Every committed write goes into a history of the
 //! simulation's own, against which `check` holds the invariants. See docs/simulation.md.
 
+mod applications;
 mod check;
 mod device;
 mod dice;

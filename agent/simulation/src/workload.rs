@@ -35,9 +35,9 @@ pub struct Step {
     pub action: Action,
 }
 
-struct Author<'a> {
-    dice: &'a Dice,
-    length: Duration,
+pub struct Author<'a> {
+    pub dice: &'a Dice,
+    pub length: Duration,
     steps: Vec<Step>,
 }
 
@@ -52,6 +52,9 @@ pub fn choose(dice: &Dice, nodes: usize, length: Duration) -> Vec<Step> {
     (0..dice.pick(&[0, 1, 1, 1, 2])).for_each(|number| author.daemon_set(format!("set{number}")));
     (0..dice.between(0, 5)).for_each(|number| author.pod(format!("pod{number}")));
     (0..dice.between(0, 4)).for_each(|_| author.disruption(nodes));
+    if dice.percent(50) {
+        author.application();
+    }
     author.steps.sort_by_key(|step| step.at);
     author.steps
 }
@@ -68,12 +71,12 @@ fn daemon_template(image: &str, command: Value) -> Value {
 }
 
 impl Author<'_> {
-    fn add(&mut self, at: Duration, kinds: &[&'static str], action: Action) {
+    pub fn add(&mut self, at: Duration, kinds: &[&'static str], action: Action) {
         self.steps.push(Step { at, kinds: kinds.to_vec(), action });
     }
 
     /// A moment between `start` and the end.
-    fn after(&self, start: Duration) -> Duration {
+    pub fn after(&self, start: Duration) -> Duration {
         start + self.dice.within(self.length - start)
     }
 

@@ -3,6 +3,7 @@
 //! A controller acts on a cache that may lag. So it is held to all of its own writes, and to the writes of others
 //! up to [`World::horizon`].
 
+mod applications;
 mod containers;
 mod fields;
 mod jobs;
@@ -74,6 +75,7 @@ pub struct Start {
 #[derive(Default)]
 pub struct Checker {
     pub world: World,
+    applications: applications::Applications,
     jobs: jobs::Jobs,
     rollouts: rollouts::Rollouts,
     containers: containers::Containers,
@@ -88,6 +90,7 @@ impl Checker {
             settled::check_quiet(world, change)?;
             pods::check(world, change)?;
             self.rollouts.observe(world, change)?;
+            self.applications.observe(world, change)?;
         }
         self.jobs.observe(world, fact)?;
         self.containers.observe(world, fact)
@@ -96,6 +99,7 @@ impl Checker {
     /// Whether the cluster is as its users asked, with nothing left to do. If not, it says one thing that is amiss.
     pub fn settled(&self, hosts: &[Host]) -> Verdict {
         settled::check(&self.world, hosts)?;
+        applications::check_settled(&self.world)?;
         self.jobs.check_final_counts(&self.world)
     }
 }

@@ -4,7 +4,11 @@ use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::Value;
 
-use super::{Change, DAEMON_SETS, EVENTS, Fields, JOBS, NODES, PODS, Verdict, World, require};
+use super::{
+    Change, DAEMON_SETS, EVENTS, Fields, JOBS, NODES, PODS, Verdict, World,
+    applications::{REPLICA_SETS, STATEFUL_SETS},
+    require,
+};
 
 /// What is really on a device.
 pub struct Host {
@@ -65,7 +69,8 @@ fn check_pod(world: &World, pod: &Value) -> Verdict {
     let is_held =
         pod.phase() == "Failed" && pod.is_tracked() && world.with_uid(JOBS, owner).is_some_and(holds_failures);
     require!(!pod.is_deleting() || is_held, "pod {name} is terminating");
-    let is_owned = [JOBS, DAEMON_SETS].iter().any(|kind| world.with_uid(kind, owner).is_some());
+    let is_owned =
+        [JOBS, DAEMON_SETS, REPLICA_SETS, STATEFUL_SETS].iter().any(|kind| world.with_uid(kind, owner).is_some());
     require!(owner.is_empty() || is_owned, "pod {name} has outlived its owner");
     require!(!pod.is_tracked() || is_owned, "pod {name} holds the finalizer of no Job");
     if pod.node().is_empty() && !pod.is_finished() {

@@ -320,3 +320,75 @@ fn a_cluster_that_has_not_settled_or_moves_again_is_caught() {
         story.fact(Fact::Quiet).put("events", "e", json!({"reason": either(bad, "Started", "FailedScheduling")}))
     });
 }
+
+fn owned(owner: &str, mut object: Value) -> Value {
+    object["metadata"] = json!({"ownerReferences": [{"uid": owner}]});
+    object
+}
+
+#[test]
+fn a_deployment_or_replica_set_beyond_its_bounds_is_caught() {
+    const DEPLOYMENTS: &str = "deployments.apps";
+    const SETS: &str = "replicasets.apps";
+    let set = |replicas| owned("web", json!({"spec": {"replicas": replicas}}));
+    let deployment = |strategy| json!({"spec": {"replicas": 2, "strategy": strategy}});
+    fires("grows to a total of 4", |story, bad| {
+        let strategy = json!({"rollingUpdate": {"maxSurge": "25%"}});
+        story.put(DEPLOYMENTS, "web", deployment(strategy)).put(SETS, "old", set(2)).put(
+            SETS,
+            "new",
+            set(either(bad, 2, 1)),
+        )
+    });
+    fires("makes 2 for a ReplicaSet of 1", |story, bad| {
+        story.put(SETS, "set", set(either(bad, 1, 2))).put(PODS, "p", owned("set", json!({}))).put(
+            PODS,
+            "q",
+            owned("set", json!({})),
+        )
+    });
+    fires("before the old pods have ended", |story, bad| {
+        story.put(DEPLOYMENTS, "web", deployment(json!({"type": "Recreate"}))).put(SETS, "old", set(1));
+        story.put(PODS, "p", owned("old", json!({"status": {"phase": either(bad, "Running", "Failed")}})));
+        story.put(SETS, "old", set(0)).put(SETS, "new", set(2))
+    });
+    fires("has not exactly 2 current pods", |story, bad| {
+        let replicas = either(bad, 2, 0);
+        story.put(DEPLOYMENTS, "web", json!({"spec": {"replicas": replicas}})).settle([&[], &[]])
+    });
+    fires("Service web lists", |story, bad| {
+        let slice = owned("web", json!({"endpoints": either(bad, json!([{"addresses": ["10.42.0.2"]}]), json!([]))}));
+        story.put("services", "web", json!({"spec": {"selector": {"app": "web"}}}));
+        story.put("endpointslices.discovery.k8s.io", "slice", slice).settle([&[], &[]])
+    });
+}
+
+#[test]
+fn a_stateful_set_out_of_order_a_lost_claim_and_a_wrong_run_are_caught() {
+    const CLAIMS: &str = "persistentvolumeclaims";
+    fires("before db-0 serves", |story, bad| {
+        story.put("statefulsets.apps", "db", json!({})).put(
+            PODS,
+            "db-0",
+            owned("db", ready(either(bad, "False", "True"))),
+        );
+        story.put(PODS, "db-1", owned("db", json!({})))
+    });
+    fires("before its claim", |story, bad| {
+        let spec = json!({"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]}});
+        story.put("statefulsets.apps", "db", json!({})).put(CLAIMS, either(bad, "other", "data"), json!({}));
+        story.put(PODS, "db-0", owned("db", spec))
+    });
+    fires("no policy says so", |story, bad| story.put_as(either(bad, CONTROL, "user"), CLAIMS, "data", deleted()));
+    fires("overlaps another", |story, bad| {
+        story.put("cronjobs.batch", "cron", json!({"spec": {"concurrencyPolicy": either(bad, "Forbid", "Allow")}}));
+        story.put(JOBS, "cron-1", owned("cron", json!({}))).put(JOBS, "cron-2", owned("cron", json!({})))
+    });
+    fires("is made twice", |story, bad| {
+        story.put("cronjobs.batch", "cron", json!({"spec": {"concurrencyPolicy": "Allow"}}));
+        let old = story.put(JOBS, "cron-1", owned("cron", json!({}))).checker.world.find(JOBS, "cron-1").cloned();
+        let (actor, collection, name) = (CONTROL.into(), JOBS.into(), "cron-1".into());
+        story.fact(Fact::Write(Change { actor, collection, name, revision: 0, old, new: None }));
+        story.put(JOBS, either(bad, "cron-1", "cron-2"), owned("cron", json!({})))
+    });
+}

@@ -65,6 +65,8 @@ fn every_seed_holds_the_invariants_and_the_default_ones_reach_every_fault_and_wo
         "BackoffLimitExceeded, CompletionsReached, DeadlineExceeded, FailedIndexes, PodFailurePolicy, SuccessPolicy",
         "DeletionByPodGC, DeletionByTaintManager, EvictionByEvictionAPI, PreemptionByScheduler",
         "NodeStatusUnknown, Unschedulable",
+        "Recreate, rolling Deployment, stuck Deployment, paused Deployment, OrderedReady, Parallel, claim template",
+        "Service, application update, application scaling, application deletion, Allow, Forbid, Replace",
     ];
     let missing: Vec<_> =
         expected.iter().flat_map(|line| line.split(", ")).filter(|kind| !occurred.contains(kind)).collect();
