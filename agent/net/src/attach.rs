@@ -46,11 +46,17 @@ pub fn is_own_link(name: &str) -> bool {
     [BRIDGE, TUNNEL].contains(&name)
 }
 
+/// The address of the pod whose port would have this name.
+pub fn port_address(name: &str) -> Option<Ipv4Addr> {
+    let address = Ipv4Addr::from_bits(u32::from_str_radix(name.strip_prefix(HOST_LINK_PREFIX)?, 16).ok()?);
+    (name == port_name(address)).then_some(address)
+}
+
 /// The links that are pods' ports.
 pub fn ports(links: Vec<Link>) -> Vec<Port> {
     let port = |link: Link| {
-        let address = Ipv4Addr::from_bits(u32::from_str_radix(link.name.strip_prefix(HOST_LINK_PREFIX)?, 16).ok()?);
-        (link.kind == "veth" && link.name == port_name(address)).then_some(Port { link, address })
+        let address = port_address(&link.name)?;
+        (link.kind == "veth").then_some(Port { link, address })
     };
     links.into_iter().filter_map(port).collect()
 }

@@ -1,6 +1,7 @@
 //! The [`Network`] of a real node: it orders the calls, and runs each on a thread that ends with it.
 
 use std::{
+    io,
     net::Ipv4Addr,
     path::Path,
     sync::{Arc, OnceLock},
@@ -18,23 +19,25 @@ use crate::{
     ClusterMap, Error, HostPort, Network, Subnet,
     attach::{attach, failed, ports},
     dns,
-    nat::{Nat, forget_flows_of, watch::Changes},
+    nat::{Nat, forget_flows_of},
     netlink::Socket,
     overlay,
+    watch::Changes,
 };
 
 const PARALLEL_DELETIONS: usize = 8;
-/// Bounds the cost of a contest with software that keeps removing the rules.
+/// Bounds the cost of a contest with software that keeps removing the rules or the routes.
 const REPAIR_PAUSE: Duration = Duration::from_millis(200);
 
 /// Connects pods to the bridge `coracle0`, in the network namespace of the thread that calls it.
-/// Between calls it holds no thread, and from the first pod on two sockets: for its rules, and for news of them.
+/// Between calls it holds no thread, and only sockets: for its rules, for DNS, and for the kernel's news.
 pub struct Bridge {
     /// Whoever holds this lock sees no half-made link but a crash's.
     state: Arc<Mutex<State>>,
     /// Deleting a link waits tens of milliseconds for the kernel, so deletions queue apart from attaches.
     deletions: Arc<Semaphore>,
     repairs: OnceLock<Option<AbortHandle>>,
+    overlay_repairs: OnceLock<Option<AbortHandle>>,
     names: dns::Server,
 }
 
@@ -43,6 +46,8 @@ struct State {
     /// The address handed out last.
     last: Option<Ipv4Addr>,
     nat: Nat,
+    /// What the overlay was last made from.
+    overlay: Option<(Arc<ClusterMap>, Subnet)>,
 }
 
 impl Bridge {
@@ -52,27 +57,44 @@ impl Bridge {
             state: Arc::default(),
             deletions: Arc::new(Semaphore::new(PARALLEL_DELETIONS)),
             repairs: OnceLock::new(),
+            overlay_repairs: OnceLock::new(),
             names: dns::Server::default(),
         }
     }
 
     /// Where the kernel gives no news, the rules are still repaired at each attach.
     fn start_repairs(&self) -> Option<AbortHandle> {
-        let changes = Changes::subscribe().inspect_err(|cause| tracing::debug!("cannot follow nftables: {cause}"));
-        let (changes, state) = (changes.ok()?, self.state.clone());
-        let repair = |state: &mut State| {
+        self.repair_at("nftables rules", Changes::of_rules(), |state| {
             state.nat.repair();
             Ok(())
-        };
+        })
+    }
+
+    fn start_overlay_repairs(&self) -> Option<AbortHandle> {
+        self.repair_at("links and routes", Changes::of_overlay(), |state| {
+            state.overlay.as_ref().map_or(Ok(()), |(map, subnet)| overlay::ensure(map, *subnet))
+        })
+    }
+
+    fn repair_at(
+        &self,
+        what: &'static str,
+        changes: io::Result<Changes>,
+        repair: fn(&mut State) -> Result<(), Error>,
+    ) -> Option<AbortHandle> {
+        let changes = changes.inspect_err(|cause| tracing::debug!("cannot follow {what}: {cause}")).ok()?;
+        let (state, mut failure) = (self.state.clone(), None);
         let task = tokio::spawn(async move {
             // The first round covers the time before the subscription.
             loop {
-                if let Err(error) = in_turn(&state, repair).await {
+                let error = in_turn(&state, repair).await.err().map(|error| error.0);
+                if let Some(error) = error.as_ref().filter(|_| error != failure) {
                     tracing::warn!("{error}");
                 }
+                failure = error;
                 tokio::time::sleep(REPAIR_PAUSE).await;
                 if let Err(cause) = changes.next().await {
-                    return tracing::warn!("removed nftables rules will return only when a pod starts: {cause}");
+                    return tracing::warn!("removed {what} will return only when pods or Services change: {cause}");
                 }
             }
         });
@@ -83,9 +105,11 @@ impl Bridge {
 impl Drop for Bridge {
     /// The links and the rules stay.
     fn drop(&mut self) {
-        if let Some(Some(task)) = self.repairs.get() {
-            task.abort();
-        }
+        [&self.repairs, &self.overlay_repairs]
+            .into_iter()
+            .filter_map(OnceLock::get)
+            .flatten()
+            .for_each(AbortHandle::abort);
     }
 }
 
@@ -122,11 +146,13 @@ impl Network for Bridge {
         // Each part is tried whatever becomes of the others. The rules guard the ports before they open.
         let routed = in_turn(&self.state, move |state| {
             let written = state.nat.ensure_services(shared.clone(), subnet);
+            state.overlay = Some((shared.clone(), subnet));
             // Last, since a failure may leave the thread in a pod's namespace.
             overlay::ensure(&shared, subnet).and(written)
         })
         .await;
         self.repairs.get_or_init(|| self.start_repairs());
+        self.overlay_repairs.get_or_init(|| self.start_overlay_repairs());
         routed.and(self.names.ensure(map).await)
     }
 

@@ -15,6 +15,7 @@ mod overlay;
 mod removal;
 mod services;
 mod subnet;
+mod watch;
 
 pub use bridge::Bridge;
 pub use dns::CLUSTER_DOMAIN;

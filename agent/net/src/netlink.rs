@@ -181,7 +181,7 @@ fn error_in(verdict: &[u8]) -> Option<Errno> {
 }
 
 /// Takes the kind, flags and body of the next message off a datagram.
-fn take_part<'a>(rest: &mut &'a [u8]) -> Option<(i32, i32, &'a [u8])> {
+pub fn take_part<'a>(rest: &mut &'a [u8]) -> Option<(i32, i32, &'a [u8])> {
     let length = u32::from_ne_bytes(field(rest, 0)?) as usize;
     let (kind, flags) = (u16::from_ne_bytes(field(rest, 4)?), u16::from_ne_bytes(field(rest, 6)?));
     let body = rest.get(HEADER_SIZE..length)?;

@@ -8,15 +8,15 @@ mod tables;
 
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
-use nix::errno::Errno;
+use nix::{errno::Errno, libc};
 
 pub use self::mtu::DEFAULT_MTU;
-use self::tables::{Neighbours, Route};
+use self::tables::{Neighbours, PROTOCOL, Route};
 use crate::{
     ClusterMap, Error, Peer, Subnet,
-    attach::{disable_ipv6, ensure_bridge, failed, ports, tune},
+    attach::{BRIDGE, disable_ipv6, ensure_bridge, failed, port_address, ports, tune},
     links::{Link, Mac, Tunnel},
-    netlink::Socket,
+    netlink::{Socket, attributes, field, take_part, text},
 };
 
 pub const TUNNEL: &str = "coracle-vx";
@@ -44,7 +44,29 @@ pub fn ensure(map: &ClusterMap, subnet: Subnet) -> Result<(), Error> {
         Some(link) if link.tunnel.is_some() => host.ensure_deleted(link.index).map_err(failed("delete coracle-vx")),
         _ => Ok(()),
     };
-    routed.and(joined).and(mtu::ensure(&host, &bridge, &ports(links), mtu))
+    let ports = ports(links);
+    // The bridge may be a new one. A port with no alias is half made, and any pod may be going away.
+    for port in ports.iter().filter(|port| port.link.bridge.is_none() && !port.link.alias.is_empty()) {
+        if let Err(cause) = host.ensure_port(port.link.index, bridge.index) {
+            tracing::debug!("cannot put {} back on {BRIDGE}: {cause}", port.link.name);
+        }
+    }
+    routed.and(joined).and(mtu::ensure(&host, &bridge, &ports, mtu))
+}
+
+/// Whether these notices of the kernel's may call for [`ensure`]. Those of a pod's start or end do not.
+pub fn is_upset_by(mut notices: &[u8]) -> bool {
+    let link_matters = |row: &[u8]| {
+        let [name, mtu] = attributes(row.get(16..)?, [libc::IFLA_IFNAME, libc::IFLA_MTU]);
+        let (name, is_up) = (text(name?), i32::from_ne_bytes(field(row, 8)?) & libc::IFF_UP != 0);
+        // A link that goes down loses its routes without a notice. The news of a wireless link holds no MTU.
+        Some(if name == BRIDGE { !is_up } else { port_address(&name).is_none() && mtu.is_some() })
+    };
+    std::iter::from_fn(|| take_part(&mut notices)).any(|(kind, _, row)| match kind as u16 {
+        libc::RTM_NEWLINK | libc::RTM_DELLINK => link_matters(row) == Some(true),
+        libc::RTM_DELROUTE => row.get(5) == Some(&PROTOCOL),
+        kind => kind == libc::RTM_DELADDR,
+    })
 }
 
 /// The address of some machine that the tunnel leads to.

@@ -4,7 +4,6 @@
 //! Everything here blocks.
 
 mod plan;
-pub mod watch;
 
 use std::{
     fs,

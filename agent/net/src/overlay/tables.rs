@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Marks a route as coracle's. linux/rtnetlink.h gives this number to nobody.
-const PROTOCOL: u8 = 67;
+pub const PROTOCOL: u8 = 67;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Route {

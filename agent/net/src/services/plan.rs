@@ -5,7 +5,7 @@ use std::{
     net::{Ipv4Addr, SocketAddrV4},
 };
 
-use crate::{ClusterMap, Endpoint, Protocol, Service, ServicePort, Subnet, conntrack::Flow, dns};
+use crate::{ClusterMap, Endpoint, Protocol, Service, ServicePort, Subnet, conntrack::Flow, dns, overlay::TUNNEL_PORT};
 
 pub const DNS_PORT: u16 = 53;
 
@@ -74,8 +74,13 @@ impl Plan {
         for (service, port) in ports() {
             let mut way = plan.way(service, port, service.is_external_local);
             way.insiders = Some(plan.choose(port, false)).filter(|choice| *choice != way.choice);
+            let is_tunnels = |ip: Ipv4Addr| {
+                (port.protocol, port.port) == (Protocol::Udp, TUNNEL_PORT)
+                    && (map.address == Some(ip) || map.peers.iter().any(|peer| peer.address == ip))
+            };
             let at = |addresses: &[Ipv4Addr]| -> Vec<_> {
-                let usable = addresses.iter().filter(|ip| !ip.is_loopback() && !ip.is_unspecified());
+                let usable =
+                    addresses.iter().filter(|&&ip| !ip.is_loopback() && !ip.is_unspecified() && !is_tunnels(ip));
                 usable.map(|&ip| SocketAddrV4::new(ip, port.port)).collect()
             };
             let node_port = port.node_port.map(|number| SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, number));

@@ -170,6 +170,70 @@ fn running_pods_follow_the_mtu_of_the_way_out() {
     assert_eq!(late.run(|| link("eth0").mtu), 8950);
 }
 
+#[tokio::test]
+async fn what_is_removed_by_hand_comes_back_and_a_new_mtu_is_followed() {
+    let Some(network) = node() else { return };
+    let _other = second_node();
+    connect(HERE, 1500);
+    let map = ClusterMap {
+        address: Some(HERE),
+        subnet: Some(subnet()),
+        service_network: "10.43.0.0/16".parse().ok(),
+        peers: vec![Peer { address: THERE, subnet: far_subnet() }],
+        ..ClusterMap::default()
+    };
+    network.ensure_cluster(Arc::new(map)).await.unwrap();
+    let pod = Pod::new();
+    let address = network.ensure_attached("pod", &pod.path, subnet()).await.unwrap();
+    let unroute = |name| host().ensure_routes(link(name).index, &BTreeSet::new()).unwrap();
+    let damages: [(&dyn Fn(), u32); 5] = [
+        (&|| unroute(TUNNEL), 1450),
+        (&|| unroute("coracle0"), 1450),
+        (&|| host().ensure_deleted(link(TUNNEL).index).unwrap(), 1450),
+        (&|| host().ensure_deleted(link("coracle0").index).unwrap(), 1450),
+        (&|| connect(HERE, 1400), 1350),
+    ];
+    for (index, (damage, mtu)) in damages.into_iter().enumerate() {
+        // Lets the rounds that the last repair set off end, so that only this damage can start one.
+        tokio::time::sleep(3 * REPAIR_PAUSE).await;
+        let is_whole = || {
+            ["10.42.1.2", "10.43.0.1"].map(source_towards) == [Some(subnet().gateway().into()); 2]
+                && host().link_named(TUNNEL).is_ok_and(|it| it.mtu == mtu)
+        };
+        let turn = network.state.lock().await;
+        damage();
+        assert!(!is_whole(), "damage {index}");
+        drop(turn);
+        let mended = async {
+            while !is_whole() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        assert!(tokio::time::timeout(Duration::from_secs(10), mended).await.is_ok(), "damage {index}");
+    }
+    assert_eq!(pod.call(&listen(), subnet().gateway()), address);
+}
+
+#[tokio::test]
+async fn neither_a_pod_nor_a_needless_repair_sets_off_a_repair() {
+    let Some(_) = node() else { return };
+    let (_other, pod) = (second_node(), Pod::new());
+    connect(HERE, 1500);
+    let again = || apply(HERE, subnet(), &[(THERE, far_subnet())]);
+    again();
+    let changes = Changes::of_overlay().unwrap();
+    let is_quiet = async |millis| tokio::time::timeout(Duration::from_millis(millis), changes.next()).await.is_err();
+    // The kernel tells of a carrier up to a second late.
+    for _ in 0..10 {
+        if is_quiet(1500).await {
+            break;
+        }
+    }
+    start(&pod, "pod", subnet());
+    again();
+    assert!(is_quiet(300).await);
+}
+
 #[test]
 fn a_taken_port_is_named() {
     let Some(_) = node() else { return };

@@ -59,6 +59,17 @@ fn an_external_address_captures_neither_a_cluster_ips_port_nor_loopback() {
 }
 
 #[test]
+fn no_service_captures_the_tunnel() {
+    let (peer, other) = (Ipv4Addr::new(192, 0, 2, 2), Ipv4Addr::new(192, 0, 2, 3));
+    let mut rival = Service { external_ips: vec![NODE, peer, other], ..service(Protocol::Udp, "a") };
+    (rival.ports[0].port, rival.ports[0].node_port) = (TUNNEL_PORT, None);
+    let peers = vec![crate::Peer { address: peer, subnet: "10.42.1.0/24".parse().unwrap() }];
+    let map = ClusterMap { address: Some(NODE), peers, services: vec![rival], ..ClusterMap::default() };
+    let plan = Plan::new(&map, "10.42.0.0/24".parse().unwrap());
+    assert_eq!(plan.doors.keys().map(|door| *door.1.ip()).collect::<Vec<_>>(), [CLUSTER_IP, other]);
+}
+
+#[test]
 fn flows_are_searched_only_when_some_can_be_astray() {
     for (protocol, before, after, is_searched) in [
         (Protocol::Udp, Some("a"), Some("ab"), false),
