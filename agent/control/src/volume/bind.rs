@@ -120,7 +120,9 @@ fn provision<'a>(snapshot: &Snapshot<'a>, class: &'a Class) -> Step<'a> {
         return refuse(why);
     }
     match selected_node(claim) {
-        Some(_) if !snapshot.selected_node_exists => Step::Unselect,
+        Some(_) if !snapshot.selected_node_exists && waits_for_pod(class) => Step::Unselect,
+        // No scheduler would choose another.
+        Some(node) if !snapshot.selected_node_exists => refuse(&format!("its selected node {node:?} has not joined")),
         None if waits_for_pod(class) => {
             let message = "waiting for first consumer to be created before binding";
             Step::Wait(Severity::Normal, "WaitForFirstConsumer", message.into())

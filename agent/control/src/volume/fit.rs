@@ -25,9 +25,13 @@ fn unusable(volume: &Volume, claim: &Claim) -> Option<&'static str> {
 
 /// The volume that names the claim. It goes before all others, and neither its class nor its labels matter.
 pub(crate) fn promised<'a>(claim: &Claim, volumes: &mut dyn Iterator<Item = &'a Volume>) -> Option<&'a Volume> {
-    // One that has the claim's UID is half bound already.
-    let fitting = volumes.filter(|volume| is_meant_for(volume, claim) && unusable(volume, claim).is_none());
-    fitting.min_by_key(|volume| volume.spec().claim_ref.as_ref().is_none_or(|named| named.uid != claim.metadata.uid))
+    let is_half_bound =
+        |volume: &Volume| volume.spec().claim_ref.as_ref().is_some_and(|it| it.uid == claim.metadata.uid);
+    // A Bound volume cannot go before its claim, so one that is deleted halfway would hold the claim up for ever.
+    let is_committed = |volume: &Volume| is_half_bound(volume) && volume.phase() == "Bound" && volume.is_deleting();
+    volumes
+        .filter(|volume| is_meant_for(volume, claim) && (is_committed(volume) || unusable(volume, claim).is_none()))
+        .min_by_key(|volume| !is_half_bound(volume))
 }
 
 /// The free volumes that would do, smallest first, and equal ones in the order given.

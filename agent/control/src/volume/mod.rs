@@ -21,7 +21,7 @@ use coracle_client::{
 use coracle_model::{
     Kind,
     kinds::{NODE, PERSISTENT_VOLUME, PERSISTENT_VOLUME_CLAIM, STORAGE_CLASS},
-    volumes::{DATA_FINALIZER, NODE_LABEL, PROVISIONED_BY},
+    volumes::{DATA_FINALIZER, NODE_LABEL},
 };
 use serde_json::json;
 
@@ -53,12 +53,13 @@ impl Controller for Binder {
     fn observe(&self, change: &Change, view: &View, enqueue: &mut dyn FnMut(Target)) {
         let (kind, latest) = (change.kind, change.latest());
         let is_node_gone = *kind == NODE && change.new.is_none();
+        let is_node_new = *kind == NODE && change.old.is_none();
         let (is_claim, is_volume) = (*kind == PERSISTENT_VOLUME_CLAIM, *kind == PERSISTENT_VOLUME);
         if let Some(object) = latest.filter(|_| is_claim || is_volume) {
             enqueue(Target { kind, key: object.key() });
         }
         // After a fresh list there is no `latest`, and what only the server had told of may have come and gone.
-        if is_volume || is_node_gone || *kind == STORAGE_CLASS {
+        if is_volume || is_node_gone || is_node_new || *kind == STORAGE_CLASS {
             let is_changed = |name: &str| is_volume && latest.is_none_or(|volume| volume.name() == name);
             for claim in view.all::<Claim>().filter(|claim| bound_volume(claim).is_none_or(is_changed)) {
                 enqueue(Target::of::<Claim>(claim.key()));
@@ -196,11 +197,10 @@ async fn sync_volume(key: &ObjectKey, turn: &Turn<'_>) -> Result<(), Error> {
             turn.context.recorder.warning(volume, reason, message);
             return Ok(());
         }
-        Step::Unbind
-            if volume.annotation(BOUND_BY_CONTROLLER).is_some() || volume.annotation(PROVISIONED_BY).is_some() =>
-        {
+        Step::Unbind if volume.annotation(BOUND_BY_CONTROLLER).is_some() => {
             edit(volume, json!({"metadata": {"annotations": {BOUND_BY_CONTROLLER: null}}, "spec": {"claimRef": null}}))
         }
+        // It may hold data, which must not fall to any claim but one of that name.
         Step::Unbind => edit(volume, json!({"spec": {"claimRef": {"uid": null}}})),
         // A change to Retain that the cache has not seen yet makes this conflict.
         Step::Delete => Write::delete_unchanged(&PERSISTENT_VOLUME, volume, Propagation::Background),

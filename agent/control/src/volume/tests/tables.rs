@@ -99,3 +99,27 @@ fn only_a_released_volume_of_ours_with_the_policy_delete_is_deleted() {
         assert!(format!("{step:?}").starts_with(expected), "{changes}: {step:?}");
     }
 }
+
+#[test]
+fn a_selector_narrows_the_free_volumes_but_not_one_that_is_named() {
+    let labelled = |name, size, tier| volume(name, size, json!({"metadata": {"labels": {"tier": tier}}}));
+    let volumes = [volume("bare", "1Gi", json!({})), labelled("slow", "2Gi", "slow"), labelled("fast", "3Gi", "fast")];
+    let tier = |operator, values: &[&str]| json!({"matchExpressions": [{"key": "tier", "operator": operator, "values": values}]});
+    let nothing = json!({"matchLabels": {"tier": "none"}});
+    let classes = [class(json!({"volumeBindingMode": "Immediate"}))];
+    for (selector, expected) in [
+        (json!({}), "reserve bare"),
+        (json!({"matchLabels": {"tier": "fast"}}), "reserve fast"),
+        (tier("Exists", &[]), "reserve slow"),
+        (tier("In", &["fast", "faster"]), "reserve fast"),
+        (tier("NotIn", &["slow"]), "reserve bare"),
+        (tier("Resembles", &["slow"]), "ProvisioningFailed"),
+        (nothing.clone(), "ProvisioningFailed"),
+    ] {
+        assert_eq!(next(&claim("c", spec("selector", selector.clone())), &volumes, &classes), expected, "{selector}");
+    }
+    let by_name = claim("c", json!({"spec": {"selector": nothing, "volumeName": "slow"}}));
+    assert_eq!(next(&by_name, &volumes, &classes), "reserve slow");
+    let promised = [volume("kept", "1Gi", spec("claimRef", naming("c", "")))];
+    assert_eq!(next(&claim("c", spec("selector", nothing)), &promised, &classes), "reserve kept");
+}
