@@ -107,6 +107,19 @@ const SERVICE: &[Gap] = &[
     gap("spec.trafficDistribution", always, Ignored, "coracle spreads connections over all ready endpoints"),
 ];
 
+#[rustfmt::skip]
+const PERSISTENT_VOLUME: &[Gap] = &[
+    gap("spec.awsElasticBlockStore|azureDisk|azureFile|cephfs|cinder|csi|fc|flexVolume|flocker|gcePersistentDisk|glusterfs|\
+        iscsi|nfs|photonPersistentDisk|portworxVolume|quobyte|rbd|scaleIO|storageos|vsphereVolume", always,
+        Ignored, "coracle mounts only local and hostPath volumes, and starts no pod that mounts this one"),
+    gap("spec.volumeMode", |mode, _| mode == "Block",
+        Ignored, "coracle provides no block volumes, and starts no pod that uses this one"),
+    gap("spec.mountOptions", is_set, Ignored, NO_MOUNT_OPTIONS),
+];
+
+const STORAGE_CLASS: &[Gap] = &[gap("mountOptions", is_set, Ignored, NO_MOUNT_OPTIONS)];
+const NO_MOUNT_OPTIONS: &str = "coracle applies no mount options; set them where the node mounts the disk";
+
 const RUNTIME_CLASS: &[Gap] = &[gap(
     "handler",
     |handler, _| handler != HOST_CLASS,
@@ -121,6 +134,8 @@ pub fn warnings(kind: &Kind, object: &Value) -> Vec<String> {
         ("", "Pod") => search_pod(object, "", &mut found),
         ("", "Namespace") => search(NAMESPACE, object, "", &Value::Null, &mut found),
         ("", "Service") => search(SERVICE, object, "", &object["spec"], &mut found),
+        ("", "PersistentVolume") => search(PERSISTENT_VOLUME, object, "", &Value::Null, &mut found),
+        ("storage.k8s.io", "StorageClass") => search(STORAGE_CLASS, object, "", &Value::Null, &mut found),
         ("node.k8s.io", "RuntimeClass") => search(RUNTIME_CLASS, object, "", &Value::Null, &mut found),
         ("batch", "CronJob") => {
             search_pod(&object["spec"]["jobTemplate"]["spec"]["template"], "spec.jobTemplate.spec.template", &mut found)
@@ -303,6 +318,24 @@ mod tests {
         let idle = warnings(&kinds::REPLICATION_CONTROLLER, &json!({}));
         assert_eq!(idle, ["coracle stores this ReplicationController but does not act on it: it makes no pods for it"]);
         assert!(said[0].starts_with("spec.jobTemplate.spec.template.spec.resourceClaims: "), "{said:?}");
+    }
+
+    #[test]
+    fn a_volume_is_warned_about_if_it_cannot_be_mounted_as_it_asks() {
+        let fields = |kind, object: Value| -> Vec<String> {
+            warnings(kind, &object).iter().map(|said| said.split_once(": ").unwrap().0.to_owned()).collect()
+        };
+        for (spec, expected) in [
+            (json!({"local": {}, "volumeMode": "Filesystem", "mountOptions": []}), &[][..]),
+            (json!({"hostPath": {}, "mountOptions": ["noexec"]}), &["spec.mountOptions"]),
+            (json!({"local": {}, "volumeMode": "Block"}), &["spec.volumeMode"]),
+            (json!({"csi": {}}), &["spec.csi"]),
+            (json!({"iscsi": {}}), &["spec.iscsi"]),
+            (json!({"nfs": {}, "mountOptions": ["hard"]}), &["spec.nfs", "spec.mountOptions"]),
+        ] {
+            assert_eq!(fields(&kinds::PERSISTENT_VOLUME, json!({"spec": spec})), expected);
+        }
+        assert_eq!(fields(&kinds::STORAGE_CLASS, json!({"mountOptions": ["noexec"]})), ["mountOptions"]);
     }
 
     #[test]
