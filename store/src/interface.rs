@@ -1,6 +1,6 @@
 //! What every backend promises. The contract suite holds each of them to it.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -74,6 +74,40 @@ pub enum Write {
     Delete { expect: Revision },
 }
 
+impl Write {
+    /// The revision that the key must be at, or none if it must be absent.
+    pub fn expect(&self) -> Option<Revision> {
+        match self {
+            Self::Create(_) => None,
+            Self::Update { expect, .. }
+            | Self::Upkeep { expect, .. }
+            | Self::Touch { expect, .. }
+            | Self::Delete { expect } => Some(*expect),
+        }
+    }
+
+    /// None for a deletion.
+    pub fn value(&self) -> Option<&Bytes> {
+        match self {
+            Self::Create(value)
+            | Self::Update { value, .. }
+            | Self::Upkeep { value, .. }
+            | Self::Touch { value, .. } => Some(value),
+            Self::Delete { .. } => None,
+        }
+    }
+}
+
+/// A further condition of a write: that another key, which is never touched, is still at this revision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Guard {
+    pub key: Key,
+    pub revision: Revision,
+}
+
+/// What each living process that shares the store has announced, by name.
+pub type Members = BTreeMap<String, Bytes>;
+
 /// One write, as watchers see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -112,10 +146,38 @@ pub trait Store: Send + Sync + 'static {
 
     /// Returns once the write survives a power cut ([`Write::Touch`] apart). Nobody sees it any earlier.
     /// Dropping the future does not undo the write.
-    async fn write(&self, key: &Key, write: Write) -> Result<Revision, Error>;
+    async fn write(&self, key: &Key, write: Write) -> Result<Revision, Error> {
+        self.write_if(key, write, &[]).await
+    }
+
+    /// The same, in one step with checking the guards. One that fails gives [`Error::Conflict`], or
+    /// [`Error::Unavailable`] if it is that of a [`Hold`].
+    async fn write_if(&self, key: &Key, write: Write, guards: &[Guard]) -> Result<Revision, Error>;
 
     /// Follows the writes to `range` after the revision `after`, or from now on.
     async fn watch(&self, range: &Range, after: Option<Revision>) -> Result<Box<dyn Watch>, Error>;
+
+    /// Returns once every write that was acknowledged before the call, to any process, is waiting in the open watches.
+    async fn catch_up(&self) -> Result<(), Error>;
+
+    /// Waits, in the order of asking, until nobody else among all processes holds this name. Names are few, and have no
+    /// slash. Safe to cancel.
+    async fn hold(&self, name: &str) -> Result<Box<dyn Hold>, Error>;
+
+    /// Lists this process among the members, for as long as it lives and reaches the store.
+    fn announce(&self, name: &str, card: Bytes);
+
+    fn members(&self) -> tokio::sync::watch::Receiver<Members>;
+}
+
+/// Dropping it lets the next in line go ahead.
+#[async_trait]
+pub trait Hold: Send + Sync {
+    /// Fences a write, which then cannot happen once anybody else has got the name. None if it cannot be lost.
+    fn guard(&self) -> Option<Guard>;
+
+    /// Returns when the name may be another's. That can be late: only the guard makes a write safe.
+    async fn lost(&self);
 }
 
 /// Delivers in revision order or ends with an error; it never skips. One that is not read holds no memory.

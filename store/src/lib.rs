@@ -1,10 +1,15 @@
 //! Keys, bytes, revisions and watch history. This crate knows nothing of Kubernetes.
 //!
-//! Only current values are kept on disk. Watches and reads of the past are served from a bounded history in
-//! memory, and fail with [`Error::Gone`] beyond it.
+//! History is bounded: watches and reads of the past fail with [`Error::Gone`] beyond it. The backends are [`Sqlite`],
+//! for one process, and with the feature `etcd` one that several share.
 
+mod cursor;
+#[cfg(feature = "etcd")]
+pub mod etcd;
+mod history;
 mod interface;
 mod sqlite;
+mod turns;
 
 pub use interface::*;
 pub use sqlite::{Export, Import, OpenError, Sqlite};

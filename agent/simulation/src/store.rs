@@ -8,7 +8,9 @@ use std::{
 use async_trait::async_trait;
 use coracle_clock::Watched;
 use coracle_control::scheduler::Scheduler;
-use coracle_store::{Error, Key, Page, Range, Revision, Scan, Sqlite, Store, Version, Watch, Write};
+use coracle_store::{
+    Error, Guard, Hold, Key, Members, Page, Range, Revision, Scan, Sqlite, Store, Version, Watch, Write,
+};
 
 use crate::{dice::Dice, history::History};
 
@@ -67,7 +69,7 @@ impl Store for Recorded {
         self.sqlite.count(scan).await
     }
 
-    async fn write(&self, key: &Key, write: Write) -> Result<Revision, Error> {
+    async fn write_if(&self, key: &Key, write: Write, guards: &[Guard]) -> Result<Revision, Error> {
         let is_heartbeat = matches!(write, Write::Touch { .. });
         if !is_heartbeat {
             self.dawdle().await;
@@ -75,14 +77,8 @@ impl Store for Recorded {
         if self.is_dead() {
             return Err(Error::Unavailable("the server has crashed".into()));
         }
-        let value = match &write {
-            Write::Create(value)
-            | Write::Update { value, .. }
-            | Write::Upkeep { value, .. }
-            | Write::Touch { value, .. } => Some(value.clone()),
-            Write::Delete { .. } => None,
-        };
-        let revision = at_once(self.sqlite.write(key, write))?;
+        let value = write.value().cloned();
+        let revision = at_once(self.sqlite.write_if(key, write, guards))?;
         let actor = ACTOR.try_with(String::clone).unwrap_or_else(|_| "server".into());
         self.history.commit(&actor, key, value.as_deref(), revision, is_heartbeat);
         if let Some(scheduler) = self.scheduler.get() {
@@ -97,5 +93,21 @@ impl Store for Recorded {
 
     async fn watch(&self, range: &Range, after: Option<Revision>) -> Result<Box<dyn Watch>, Error> {
         self.sqlite.watch(range, after).await
+    }
+
+    async fn catch_up(&self) -> Result<(), Error> {
+        self.sqlite.catch_up().await
+    }
+
+    async fn hold(&self, name: &str) -> Result<Box<dyn Hold>, Error> {
+        self.sqlite.hold(name).await
+    }
+
+    fn announce(&self, name: &str, card: bytes::Bytes) {
+        self.sqlite.announce(name, card);
+    }
+
+    fn members(&self) -> tokio::sync::watch::Receiver<Members> {
+        self.sqlite.members()
     }
 }

@@ -3,6 +3,7 @@
 //! This is only ever a dev-dependency, so it panics where the product would return an error.
 
 mod archive;
+mod etcd;
 mod guard;
 mod image;
 mod isolation;
@@ -13,6 +14,7 @@ mod shell;
 mod wire;
 
 pub use archive::{blob_entry, docker_save, oci_layout, tar_of};
+pub use etcd::Etcd;
 pub use guard::basic;
 pub use image::{TestImage, architecture, digest};
 pub use isolation::isolate;

@@ -22,6 +22,8 @@ mod persistent;
 mod power;
 mod pressure;
 mod renewal;
+#[cfg(feature = "etcd")]
+mod replicated;
 mod resources;
 mod seccomp;
 mod security_modules;

@@ -13,13 +13,13 @@ use coracle_model::{
     Kind,
     kinds::{LEASE, NODE, Subresource},
 };
-use coracle_store::{Revision, Store};
+use coracle_store::{Hold, Revision, Store};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header, request::Parts};
 
 use crate::{
     Failure, Settings, User,
     access::{self, authenticate, authorize},
-    admission, bootstrap,
+    bootstrap,
     catalog::Catalog,
     discovery,
     filter::RecentFields,
@@ -38,14 +38,15 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct Api(Arc<State>);
+pub struct Api {
+    state: Arc<State>,
+    pub(crate) objects: Objects,
+}
 
 pub struct State {
-    pub(crate) objects: Objects,
     pub(crate) settings: Settings,
     pub(crate) catalog: Catalog,
     pub(crate) access: access::State,
-    pub(crate) admission: admission::State,
     pub(crate) clock: Clock,
     pub(crate) random: Random,
     pub(crate) nodes: Nodes,
@@ -53,16 +54,13 @@ pub struct State {
     pub(crate) large_events: LargeEvents,
     pub(crate) traffic: Traffic,
     pub(crate) started: Timestamp,
-    /// Shared by creates from their look at what will contain the object, a namespace or a CustomResourceDefinition, to
-    /// their write, and exclusive to the deletion of either. So nothing can land in one that is being emptied.
-    pub(crate) container_gate: tokio::sync::RwLock<()>,
 }
 
 impl Deref for Api {
     type Target = State;
 
     fn deref(&self) -> &State {
-        &self.0
+        &self.state
     }
 }
 
@@ -78,12 +76,17 @@ impl Api {
         random: Random,
         settings: Settings,
     ) -> Result<Self, Failure> {
-        let api = Self(Arc::new(State {
-            objects: Objects(store, settings.pulses.clone()),
+        let api = Self::new(store, clock, random, settings);
+        api.ensure_built_ins().await.map(|()| api)
+    }
+
+    /// It does not ask the store. Until [`Api::ensure_built_ins`] has succeeded once, a new cluster has no namespace.
+    pub fn new(store: Arc<dyn Store>, clock: Clock, random: Random, settings: Settings) -> Self {
+        let objects = Objects::new(store, settings.pulses.clone());
+        let state = Arc::new(State {
             settings,
             catalog: Catalog::default(),
             access: access::State::default(),
-            admission: admission::State::default(),
             started: clock.now(),
             clock,
             random,
@@ -91,10 +94,18 @@ impl Api {
             recent_fields: RecentFields::default(),
             large_events: LargeEvents::default(),
             traffic: Traffic::default(),
-            container_gate: tokio::sync::RwLock::default(),
-        }));
-        bootstrap::ensure_built_ins(&api).await?;
-        Ok(api)
+        });
+        Self { state, objects }
+    }
+
+    pub async fn ensure_built_ins(&self) -> Result<(), Failure> {
+        let hold = self.objects.0.hold("bootstrap").await?;
+        bootstrap::ensure_built_ins(&self.fenced(&*hold)).await
+    }
+
+    /// The same API, but whatever is written through it fails once the hold is lost.
+    pub fn fenced(&self, hold: &dyn Hold) -> Self {
+        Self { state: self.state.clone(), objects: self.objects.fenced(hold) }
     }
 
     /// A way in without a socket. Its requests pass the same checks as any other.
@@ -158,6 +169,8 @@ impl Api {
         let account = Account::of(certified.unwrap_or(&user), connection.is_none());
         connection.map_or(Ok(()), |connection| connection.claim(&self.traffic, &account))?;
 
+        // The kinds and the rights are followed by watches, and another server may just have changed them.
+        self.objects.0.catch_up().await?;
         let kinds = self.catalog.kinds(self).await?;
         let route = Route::parse(path, &kinds);
         let load = match &route {
@@ -280,6 +293,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::admission;
 
     const SERVICES: &str = "/api/v1/namespaces/default/services";
 
@@ -313,7 +327,7 @@ mod tests {
             ("PATCH", &existing, "application/json-patch+json", json!(copies).to_string()),
             ("POST", "/api/v1/namespaces/absent/services", "application/json", dense.to_string()),
         ] {
-            let turn = admission::turn(&api, &SERVICE).await;
+            let turn = admission::turn(&api, &SERVICE).await.unwrap();
             let mut waiting = [(); 2].map(|()| Box::pin(send(&api, method, path, media, body.clone())));
             for request in &mut waiting {
                 assert_eq!(request.now_or_never(), None);

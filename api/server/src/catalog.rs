@@ -64,9 +64,9 @@ impl Catalog {
         Ok(self.current(api).await?.definitions.iter().map(|(name, it)| (name.clone(), it.outline.clone())).collect())
     }
 
-    /// The definition of a custom kind.
-    pub(crate) async fn outline(&self, api: &Api, kind: &Kind) -> Result<Arc<Outline>, Failure> {
-        Ok(self.current(api).await?.serving(kind)?.0.outline.clone())
+    /// The definition of a custom kind, and its revision.
+    pub(crate) async fn outline(&self, api: &Api, kind: &Kind) -> Result<(Arc<Outline>, Revision), Failure> {
+        self.current(api).await?.serving(kind).map(|(definition, _)| (definition.outline.clone(), definition.revision))
     }
 
     /// Readies a kind for a verb: loads its schema on first use, and warns if its version is deprecated.

@@ -204,7 +204,7 @@ impl From<coracle_store::Error> for Failure {
                 Self::new(StatusCode::GONE, format_args!("too old resource version: {revision}; list again"))
             }
             Full(message) => Self::new(StatusCode::INSUFFICIENT_STORAGE, message),
-            Unavailable(message) => Self::new(StatusCode::SERVICE_UNAVAILABLE, message),
+            Unavailable(message) => Self::new(StatusCode::SERVICE_UNAVAILABLE, message).retry_after(1),
         }
     }
 }

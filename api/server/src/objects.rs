@@ -17,7 +17,7 @@ use coracle_model::{
     custom::Model,
     storable::{self, Unstorable},
 };
-use coracle_store::{Key, Range, Revision, Scan, Store, Version, Write};
+use coracle_store::{Guard, Hold, Key, Range, Revision, Scan, Store, Version, Write};
 use coracle_vitals::{Counter, Durations, Pulses};
 use http::StatusCode;
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
@@ -26,8 +26,8 @@ use serde_json::Value;
 use crate::Failure;
 
 const OPENING: &[u8] = br#"{"metadata":{"#;
-/// What an etcd cluster takes by default, so that every backend holds the same objects.
-const MAX_OBJECT: usize = 3 << 19;
+/// What an etcd cluster takes by default, less room for keys and guards, so that every backend holds the same objects.
+const MAX_OBJECT: usize = (3 << 19) - 4096;
 /// Room beyond that for the marks of a deletion, without which the largest objects could never be deleted.
 const DELETION_MARKS: usize = 256;
 
@@ -35,8 +35,9 @@ static WRITES: Counter<1> = Counter::new("coracle_store_writes_total", "Writes t
 static WRITE_TIMES: Durations<0> =
     Durations::new("coracle_store_write_duration_seconds", "Time from a write to its being on disk.", &[]);
 
+/// The store, and the guards that every write through this handle carries.
 #[derive(Clone)]
-pub(crate) struct Objects(pub Arc<dyn Store>, pub Pulses);
+pub(crate) struct Objects(pub Arc<dyn Store>, Pulses, Arc<[Guard]>);
 
 /// One version of one object.
 #[derive(Clone)]
@@ -48,6 +49,14 @@ pub(crate) struct Stored {
 }
 
 impl Objects {
+    pub(crate) fn new(store: Arc<dyn Store>, pulses: Pulses) -> Self {
+        Self(store, pulses, Arc::new([]))
+    }
+
+    pub(crate) fn fenced(&self, hold: &dyn Hold) -> Self {
+        Self(self.0.clone(), self.1.clone(), self.2.iter().cloned().chain(hold.guard()).collect())
+    }
+
     pub(crate) async fn find(&self, kind: &'static Kind, key: &ObjectKey) -> Result<Option<Stored>, Failure> {
         Ok(self.0.get(&store_key(kind, key)).await?.map(|version| Stored::new(kind, version)))
     }
@@ -67,9 +76,21 @@ impl Objects {
         key: &ObjectKey,
         write: Write,
     ) -> Result<Option<Revision>, Failure> {
+        self.write_if(kind, key, write, Vec::new()).await
+    }
+
+    /// The same, and also None if the object of a guard has changed.
+    pub(crate) async fn write_if(
+        &self,
+        kind: &'static Kind,
+        key: &ObjectKey,
+        write: Write,
+        mut guards: Vec<Guard>,
+    ) -> Result<Option<Revision>, Failure> {
+        guards.extend_from_slice(&self.2);
         let (_step, began) = (self.1.begin("store"), Instant::now());
         let is_durable = !matches!(write, Write::Touch { .. });
-        let outcome = self.0.write(&store_key(kind, key), write).await;
+        let outcome = self.0.write_if(&store_key(kind, key), write, &guards).await;
         WRITES.count([match &outcome {
             Ok(_) if is_durable => "durable",
             Ok(_) => "in_memory",
@@ -142,6 +163,11 @@ fn is_view(kind: &'static Kind) -> bool {
 fn store_key(kind: &'static Kind, key: &ObjectKey) -> Key {
     let name = if kind.namespaced { format!("{}/{}", key.namespace, key.name) } else { key.name.clone() };
     Key { collection: kind.stored_as().resource().into(), name }
+}
+
+/// That an object is still at this revision.
+pub(crate) fn guard(kind: &'static Kind, key: &ObjectKey, revision: Revision) -> Guard {
+    Guard { key: store_key(kind, key), revision }
 }
 
 /// The narrowest range that holds the objects of a namespace (or of all), with names that start with `key.name`.

@@ -8,8 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::history::History;
-use crate::{Error, Event, Key, Revision, Version};
+use crate::{Error, Event, Key, Revision, Version, cursor::Published, history::History};
 
 /// How often history is swept while there is any.
 const SWEEP: Duration = Duration::from_secs(60);
@@ -133,6 +132,13 @@ impl Memory {
     }
 }
 
+impl Published for Memory {
+    fn lend<T>(&self, borrower: impl FnOnce(&mut History, Revision) -> Result<T, Error>) -> Result<T, Error> {
+        let state = &mut *self.state.lock();
+        if state.closed { Err(closed()) } else { borrower(&mut state.history, state.revision) }
+    }
+}
+
 impl State {
     pub fn touched(&self, key: &Key) -> Option<Version> {
         self.touched.get(&key.collection)?.get(&key.name).cloned()
@@ -143,7 +149,7 @@ impl State {
         if self.closed {
             return Err(closed());
         }
-        self.history.since(collection, revision).filter(|_| revision <= self.revision).ok_or(Error::Gone(revision))
+        self.history.since(collection, revision, self.revision)
     }
 
     /// What turns the `wanted` names of a snapshot of the table into their state at `revision`. The snapshot must

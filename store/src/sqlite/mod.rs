@@ -4,9 +4,7 @@
 //! on `threads`, or in the caller.
 
 mod backup;
-mod cursor;
 mod file;
-mod history;
 mod mark;
 mod memory;
 mod read;
@@ -24,26 +22,31 @@ mod write;
 use std::{path::Path, sync::Arc};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use rusqlite::Connection;
-use tokio::{task::JoinHandle, time::Instant};
+use tokio::{sync::watch, task::JoinHandle, time::Instant};
 
 pub use self::backup::{Export, Import};
 pub use self::file::OpenError;
 use self::{
-    cursor::Cursor,
     memory::{Memory, closed},
     read::Reader,
     threads::Threads,
     write::Writer,
 };
-use crate::{Error, Key, Page, Range, Revision, Scan, Store, Version, Watch, Write};
+use crate::{
+    Error, Guard, Hold, Key, Members, Page, Range, Revision, Scan, Store, Version, Watch, Write, cursor::Cursor,
+    turns::Turns,
+};
 
 /// A [`Store`] on SQLite. Dropping it finishes the queued writes, closes the database and ends its watches.
 pub struct Sqlite {
     engine: Engine,
     memory: Arc<Memory>,
     sweeper: Mutex<Option<JoinHandle<()>>>,
+    turns: Turns,
+    members: watch::Sender<Members>,
     /// After `engine`, so that watches end only when the last write has been published.
     _closer: Closer,
 }
@@ -108,7 +111,14 @@ impl Sqlite {
     }
 
     fn new(engine: Engine, memory: Arc<Memory>) -> Self {
-        Self { engine, _closer: Closer(memory.clone()), memory, sweeper: Mutex::new(None) }
+        Self {
+            engine,
+            _closer: Closer(memory.clone()),
+            memory,
+            sweeper: Mutex::new(None),
+            turns: Turns::default(),
+            members: watch::Sender::default(),
+        }
     }
 
     async fn read<T: Send + 'static>(
@@ -161,20 +171,21 @@ impl Store for Sqlite {
         self.read(move |reader| reader.count(&scan)).await
     }
 
-    async fn write(&self, key: &Key, write: Write) -> Result<Revision, Error> {
+    async fn write_if(&self, key: &Key, write: Write, guards: &[Guard]) -> Result<Revision, Error> {
         self.ensure_sweeper();
         match &self.engine {
             Engine::Threads(threads) => {
-                if let Write::Touch { expect, value } = &write {
+                if let (Write::Touch { expect, value }, []) = (&write, guards) {
                     let (key, expect, value, now) = (key.clone(), *expect, value.clone(), Instant::now());
                     if let Some(revision) = threads.read(move |reader| reader.touch(&key, expect, &value, now)).await? {
                         return Ok(revision);
                     }
                 }
-                threads.write(key.clone(), write).await
+                threads.write((key.clone(), write, guards.into())).await
             }
             Engine::Inline(writer) => {
-                let outcome = writer.lock().as_mut().ok_or_else(closed)?.apply(&[(key.clone(), write)]).remove(0);
+                let outcome =
+                    writer.lock().as_mut().ok_or_else(closed)?.apply(&[(key.clone(), write, guards.into())]).remove(0);
                 // Watchers get a turn, as they would during a sync.
                 tokio::task::yield_now().await;
                 outcome
@@ -185,6 +196,23 @@ impl Store for Sqlite {
     async fn watch(&self, range: &Range, after: Option<Revision>) -> Result<Box<dyn Watch>, Error> {
         self.expire_before_reading(after);
         Ok(Box::new(Cursor::new(&self.memory, range, after)?))
+    }
+
+    async fn catch_up(&self) -> Result<(), Error> {
+        // A write is published before it is acknowledged.
+        Ok(())
+    }
+
+    async fn hold(&self, name: &str) -> Result<Box<dyn Hold>, Error> {
+        Ok(Box::new(self.turns.take(name).await))
+    }
+
+    fn announce(&self, name: &str, card: Bytes) {
+        self.members.send_replace([(name.to_owned(), card)].into());
+    }
+
+    fn members(&self) -> watch::Receiver<Members> {
+        self.members.subscribe()
     }
 }
 

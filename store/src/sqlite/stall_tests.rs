@@ -35,7 +35,7 @@ async fn a_sync_holds_up_no_touch_read_or_watch_and_revisions_stay_in_order() {
     let folder = tempfile::tempdir().unwrap();
     let key = |name: &str| Key { collection: "c".into(), name: name.into() };
     let mut writer = Writer::open(&folder.path().join("db")).unwrap();
-    let mut lease = writer.apply(&[(key("lease"), Write::Create("".into()))]).remove(0).unwrap();
+    let mut lease = writer.apply(&[(key("lease"), Write::Create("".into()), Vec::new())]).remove(0).unwrap();
     stall::<0>(&writer.connection, ffi::SQLITE_FCNTL_FILE_POINTER);
     stall::<1>(&writer.connection, ffi::SQLITE_FCNTL_JOURNAL_POINTER);
     let (threads, memory) = Threads::start(writer).unwrap();

@@ -10,12 +10,12 @@ fn key(name: &str) -> Key {
     Key { collection: "c".into(), name: name.into() }
 }
 
-fn create(name: &str, size: usize) -> (Key, Write) {
-    (key(name), Write::Create(vec![0; size].into()))
+fn create(name: &str, size: usize) -> write::Order {
+    (key(name), Write::Create(vec![0; size].into()), Vec::new())
 }
 
-fn touch(name: &str, expect: Revision) -> (Key, Write) {
-    (key(name), Write::Touch { expect, value: "touched".into() })
+fn touch(name: &str, expect: Revision) -> write::Order {
+    (key(name), Write::Touch { expect, value: "touched".into() }, Vec::new())
 }
 
 fn on_disk() -> (Writer, Arc<DatabaseFile>, tempfile::TempDir) {
@@ -25,7 +25,7 @@ fn on_disk() -> (Writer, Arc<DatabaseFile>, tempfile::TempDir) {
     (writer, file, folder)
 }
 
-fn one(writer: &mut Writer, write: (Key, Write)) -> Revision {
+fn one(writer: &mut Writer, write: write::Order) -> Revision {
     writer.apply(&[write]).remove(0).unwrap()
 }
 
@@ -49,7 +49,7 @@ fn every_commit_is_synced_and_nothing_is_mapped() {
 fn a_batch_sees_its_own_writes_and_is_bounded_in_bytes() {
     let (writer, ..) = &mut on_disk();
     let at = |step: u64| Revision(1 + GAP + step);
-    let delete = (key("a"), Write::Delete { expect: at(2) });
+    let delete = (key("a"), Write::Delete { expect: at(2) }, Vec::new());
     let outcomes = writer.apply(&[
         create("a", 1),
         create("a", 1),
@@ -67,7 +67,7 @@ fn a_full_disk_fails_only_the_writes_that_do_not_fit() {
     let (writer, ..) = &mut on_disk();
     let (lease, old) = (one(writer, create("lease", 1)), one(writer, create("old", 1)));
     writer.connection.pragma_update(None, "max_page_count", 10).unwrap();
-    let delete = (key("old"), Write::Delete { expect: old });
+    let delete = (key("old"), Write::Delete { expect: old }, Vec::new());
     let outcomes = writer.apply(&[touch("lease", lease), create("large", 100_000), delete]);
     let [Ok(touched), Err(Error::Full(_)), Ok(deleted)] = outcomes[..] else { panic!("{outcomes:?}") };
     assert_eq!(contents(writer), [("lease".into(), touched)]);

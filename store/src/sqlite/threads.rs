@@ -15,9 +15,9 @@ use super::{
     file::OpenError,
     memory::{Memory, closed},
     read::Reader,
-    write::{Outcome, Writer},
+    write::{Order, Outcome, Writer},
 };
-use crate::{Error, Key, Write};
+use crate::Error;
 
 /// The length of each queue, and so the most writes in a commit. Callers wait for room.
 const QUEUE: usize = 256;
@@ -25,7 +25,7 @@ const QUEUE: usize = 256;
 type ReadJob = Box<dyn FnOnce(&Reader) + Send>;
 
 struct WriteJob {
-    write: (Key, Write),
+    write: Order,
     reply: oneshot::Sender<Outcome>,
     /// The caller's runtime, whose clock dates the history.
     runtime: Handle,
@@ -82,9 +82,9 @@ impl Threads {
         answer.await.map_err(|_| closed())?
     }
 
-    pub async fn write(&self, key: Key, write: Write) -> Outcome {
+    pub async fn write(&self, write: Order) -> Outcome {
         let (reply, answer) = oneshot::channel();
-        let job = WriteJob { write: (key, write), reply, runtime: Handle::current() };
+        let job = WriteJob { write, reply, runtime: Handle::current() };
         let queue = self.writer.lock().as_ref().ok_or_else(closed)?.0.clone();
         queue.send(job).await.map_err(|_| closed())?;
         drop(queue);

@@ -8,13 +8,12 @@ use tokio::time::Instant;
 
 use super::{
     file::{DatabaseFile, OpenError},
-    history::cost,
     mark,
     memory::{Change, Memory},
     room::Room,
     table,
 };
-use crate::{Error, Event, Key, Revision, Version, Write};
+use crate::{Error, Event, Guard, Key, Revision, Version, Write, history::cost};
 
 /// Revisions reserved on disk at a time. A restart skips what is left of them.
 pub(super) const BLOCK: u64 = 10_000_000;
@@ -27,6 +26,7 @@ pub(super) const GAP: u64 = 1000;
 
 static COMMITS: Counter<0> = Counter::new("coracle_store_commits_total", "Commits that were synced to disk.", &[]);
 
+pub(super) type Order = (Key, Write, Vec<Guard>);
 pub(super) type Outcome = Result<Revision, Error>;
 
 pub(super) struct Writer {
@@ -66,7 +66,7 @@ impl Writer {
     }
 
     /// Settles as many of the first `writes` as fit in a commit, one at least, and returns their outcomes.
-    pub fn apply(&mut self, writes: &[(Key, Write)]) -> Vec<Outcome> {
+    pub fn apply(&mut self, writes: &[Order]) -> Vec<Outcome> {
         match self.with_room(|writer| writer.commit(writes)) {
             Ok(outcomes) => outcomes,
             // A write that does not fit on the disk must not take a touch or a deletion down with it.
@@ -103,12 +103,12 @@ impl Writer {
         }
     }
 
-    fn commit(&mut self, writes: &[(Key, Write)]) -> Result<Vec<Outcome>, Error> {
+    fn commit(&mut self, writes: &[Order]) -> Result<Vec<Outcome>, Error> {
         let Self { connection, memory, room, reserved, opens_log, .. } = self;
         let before = {
             let mut state = memory.state.lock();
             let before = state.issued + if room.is_some() { GAP } else { 0 };
-            state.claimed = writes.iter().map(|(key, _)| key.clone()).collect();
+            state.claimed = writes.iter().map(|(key, ..)| key.clone()).collect();
             state.ceiling = before.min(*reserved);
             before
         };
@@ -155,21 +155,21 @@ fn stage(
     connection: &Connection,
     memory: &Memory,
     issued: &mut u64,
-    writes: &[(Key, Write)],
+    writes: &[Order],
 ) -> Result<(Vec<Outcome>, Vec<Change>, bool), Error> {
     let (mut outcomes, mut changes, mut bytes, mut grows) = (Vec::new(), Vec::new(), 0, false);
     let mut staged: BTreeMap<&Key, Option<Version>> = BTreeMap::new();
-    for (key, write) in writes {
-        let known = staged.get(key).cloned().or_else(|| memory.state.lock().touched(key).map(Some));
-        let previous = known.map_or_else(|| table::get(connection, key), Ok)?;
-        let (expect, value) = match write {
-            Write::Create(value) => (None, Some(value)),
-            Write::Update { expect, value } | Write::Upkeep { expect, value } | Write::Touch { expect, value } => {
-                (Some(*expect), Some(value))
-            }
-            Write::Delete { expect } => (Some(*expect), None),
+    for (key, write, guards) in writes {
+        let current = |key: &Key| {
+            let known = staged.get(key).cloned().or_else(|| memory.state.lock().touched(key).map(Some));
+            known.map_or_else(|| table::get(connection, key), Ok)
         };
-        if previous.as_ref().map(|version| version.revision) != expect {
+        let (previous, mut is_guarded) = (current(key)?, true);
+        for guard in guards {
+            is_guarded &= current(&guard.key)?.is_some_and(|version| version.revision == guard.revision);
+        }
+        let (expect, value) = (write.expect(), write.value());
+        if !is_guarded || previous.as_ref().map(|version| version.revision) != expect {
             outcomes.push(Err(Error::Conflict));
             continue;
         }

@@ -1,15 +1,17 @@
 //! CustomResourceDefinitions get their names, and their objects are kept out while they terminate.
 
+use coracle_client::ObjectKey;
 use coracle_model::{
     Kind,
     custom::{self, Outline},
     kinds::CUSTOM_RESOURCE_DEFINITION,
 };
+use coracle_store::Guard;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::refuse;
-use crate::{Api, Failure, verbs::text};
+use crate::{Api, Failure, objects, verbs::text};
 
 /// Sets the status, which no client writes by this door. It runs for one definition at a time.
 pub(super) async fn admit(api: &Api, definition: &mut Value, old: Option<&Value>) -> Result<(), Failure> {
@@ -24,9 +26,10 @@ pub(super) async fn admit(api: &Api, definition: &mut Value, old: Option<&Value>
     Ok(())
 }
 
-pub(super) async fn admit_instance(api: &Api, kind: &Kind, object: &Value) -> Result<(), Failure> {
-    if api.catalog.outline(api, kind).await?.is_terminating() {
+pub(super) async fn admit_instance(api: &Api, kind: &Kind, object: &Value) -> Result<Guard, Failure> {
+    let (outline, revision) = api.catalog.outline(api, kind).await?;
+    if outline.is_terminating() {
         return Err(refuse(kind, object, "create not allowed while custom resource definition is terminating"));
     }
-    Ok(())
+    Ok(objects::guard(&CUSTOM_RESOURCE_DEFINITION, &ObjectKey::cluster(kind.resource()), revision))
 }

@@ -15,22 +15,36 @@ use coracle_model::{
         PERSISTENT_VOLUME_CLAIM, POD, PRIORITY_CLASS, SERVICE,
     },
 };
+use coracle_store::{Guard, Hold};
 use serde_json::{Value, json};
 
 use crate::{
-    Api, Failure,
+    Api, Failure, objects,
     verbs::{items, text},
 };
 
-#[derive(Default)]
-pub(crate) struct State {
-    one_at_a_time: tokio::sync::Mutex<()>,
+/// To be held from admission to the write, which it must guard. For these kinds admission hands out what only one object
+/// may have.
+pub(crate) async fn turn(api: &Api, kind: &Kind) -> Result<Option<Box<dyn Hold>>, Failure> {
+    if ![&SERVICE, &CUSTOM_RESOURCE_DEFINITION, &PRIORITY_CLASS].contains(&kind) {
+        return Ok(None);
+    }
+    let hold = api.objects.0.hold("admission").await?;
+    api.objects.0.catch_up().await?;
+    Ok(Some(hold))
 }
 
-/// To be held from admission to the write. For these kinds admission hands out what only one object may have.
-pub(crate) async fn turn<'a>(api: &'a Api, kind: &Kind) -> Option<tokio::sync::MutexGuard<'a, ()>> {
-    let is_exclusive = [&SERVICE, &CUSTOM_RESOURCE_DEFINITION, &PRIORITY_CLASS].contains(&kind);
-    if is_exclusive { Some(api.admission.one_at_a_time.lock().await) } else { None }
+/// Guards for what will contain a new object: its namespace and its definition. With them, nothing can land in one that
+/// is being emptied.
+pub(crate) async fn containers(api: &Api, kind: &Kind, object: &Value) -> Result<Vec<Guard>, Failure> {
+    let mut guards = Vec::new();
+    if kind.namespaced {
+        guards.push(require_open_namespace(api, kind, object).await?);
+    }
+    if kind.is_custom() {
+        guards.push(definition::admit_instance(api, kind, object).await?);
+    }
+    Ok(guards)
 }
 
 /// Returns why the object is forbidden, if that is to be said only once it has passed validation.
@@ -39,9 +53,6 @@ pub(crate) async fn create(
     kind: &'static Kind,
     object: &mut Value,
 ) -> Result<Option<&'static str>, Failure> {
-    if kind.namespaced {
-        require_open_namespace(api, kind, object).await?;
-    }
     if *kind == POD {
         return pod::create(api, object).await;
     } else if *kind == NODE {
@@ -56,8 +67,6 @@ pub(crate) async fn create(
         storage::create(api, kind, object).await?;
     } else if *kind == CUSTOM_RESOURCE_DEFINITION {
         definition::admit(api, object, None).await?;
-    } else if kind.is_custom() {
-        definition::admit_instance(api, kind, object).await?;
     }
     Ok(None)
 }
@@ -94,11 +103,12 @@ fn refuse(kind: &Kind, object: &Value, why: impl std::fmt::Display) -> Failure {
     Failure::forbidden(kind, metadata["name"].as_str().unwrap_or(text(&metadata["generateName"])), why)
 }
 
-async fn require_open_namespace(api: &Api, kind: &Kind, object: &Value) -> Result<(), Failure> {
+async fn require_open_namespace(api: &Api, kind: &Kind, object: &Value) -> Result<Guard, Failure> {
     let name = text(&object["metadata"]["namespace"]);
-    let metadata: Value = api.objects.get(&NAMESPACE, &ObjectKey::cluster(name)).await?.metadata()?;
-    if metadata["deletionTimestamp"].is_null() {
-        return Ok(());
+    let key = ObjectKey::cluster(name);
+    let namespace = api.objects.get(&NAMESPACE, &key).await?;
+    if namespace.metadata::<Value>()?["deletionTimestamp"].is_null() {
+        return Ok(objects::guard(&NAMESPACE, &key, namespace.revision));
     }
     let refusal = refuse(
         kind,

@@ -6,7 +6,7 @@ use coracle_model::{
     fields::{Managers, Writer},
     names, support,
 };
-use coracle_store::Write;
+use coracle_store::{Guard, Hold, Revision, Write};
 use http::StatusCode;
 use serde_json::Value;
 
@@ -75,8 +75,8 @@ async fn admit_and_write(
     let version = take_metadata(&mut object, "resourceVersion").and_then(|version| text(&version).parse::<u64>().ok());
     let namespace = text(&object["metadata"]["namespace"]).to_owned();
     drop_deletion(&mut object);
-    let _turn = admission::turn(api, kind).await;
-    let _gate = api.container_gate.read().await;
+    let turn = admission::turn(api, kind).await?;
+    let mut containers = admission::containers(api, kind, &object).await?;
     let objection = admission::create(api, kind, &mut object).await?;
     api.allocate(kind, &mut object, None, dry_run).await?;
 
@@ -100,7 +100,7 @@ async fn admit_and_write(
                 "resourceVersion should not be set on objects to be created",
             ));
         }
-        if !dry_run && let Some(revision) = api.objects.write(kind, &key, Write::Create(stored.bytes.clone())).await? {
+        if !dry_run && let Some(revision) = write(api, &key, &stored, turn.as_deref(), &mut containers).await? {
             return Ok(stored.at(revision));
         }
         match api.objects.find_value(kind, &key).await? {
@@ -110,6 +110,28 @@ async fn admit_and_write(
                 return Err(Failure::already_exists(kind, &key.name, being_deleted));
             }
             _ => {}
+        }
+    }
+}
+
+/// None if the name is taken.
+async fn write(
+    api: &Api,
+    key: &ObjectKey,
+    stored: &Stored,
+    turn: Option<&dyn Hold>,
+    containers: &mut Vec<Guard>,
+) -> Result<Option<Revision>, Failure> {
+    loop {
+        let guards = containers.iter().cloned().chain(turn.and_then(Hold::guard)).collect();
+        let revision = api.objects.write_if(stored.kind, key, Write::Create(stored.bytes.clone()), guards).await?;
+        if revision.is_some() {
+            return Ok(revision);
+        }
+        api.objects.0.catch_up().await?;
+        let present = admission::containers(api, stored.kind, &stored.value()?).await?;
+        if std::mem::replace(containers, present) == *containers {
+            return Ok(None);
         }
     }
 }

@@ -99,8 +99,6 @@ pub(super) async fn collection(call: &Call<'_>, form: Form) -> Outcome {
 async fn delete(call: &Call<'_>, key: &ObjectKey, options: &Options) -> Result<Committed, Failure> {
     let (api, kind) = (call.api, call.resource.kind);
     admission::delete(kind, key)?;
-    let contains_others = [&NAMESPACE, &CUSTOM_RESOURCE_DEFINITION].contains(&kind);
-    let _gate = if contains_others { Some(api.container_gate.write().await) } else { None };
     loop {
         let current = Current::get(api, kind, key).await?;
         current.require(&options.uid, &options.version)?;

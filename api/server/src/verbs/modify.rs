@@ -6,7 +6,7 @@ use coracle_model::{
     fields::Managers,
     kinds::{NAMESPACE, NODE},
 };
-use coracle_store::{Revision, Write};
+use coracle_store::{Hold, Revision, Write};
 use serde_json::Value;
 
 use super::{items, take_metadata, text};
@@ -60,7 +60,7 @@ impl<'a> Current<'a> {
     /// Stores `new`, or removes the object if it is deleted and nothing holds it any more. A change of nothing
     /// writes nothing. Returns None if another writer came first: read again, and redo the change.
     pub(super) async fn commit(&self, new: &Value, dry_run: bool) -> Result<Option<Committed>, Failure> {
-        self.write(new, Stored::encode(self.stored.kind, new, self.stored.revision)?, false, dry_run).await
+        self.write(new, Stored::encode(self.stored.kind, new, self.stored.revision)?, false, None, dry_run).await
     }
 
     /// As [`Self::commit`], given `new` as an encoded `object`. A heartbeat need not reach the disk.
@@ -69,6 +69,7 @@ impl<'a> Current<'a> {
         new: &Value,
         object: Stored,
         is_heartbeat: bool,
+        turn: Option<&dyn Hold>,
         dry_run: bool,
     ) -> Result<Option<Committed>, Failure> {
         let (kind, expect) = (self.stored.kind, self.stored.revision);
@@ -84,7 +85,7 @@ impl<'a> Current<'a> {
                 }
                 false => Write::Update { expect, value },
             };
-            self.api.objects.write(kind, self.key, write).await?
+            self.api.objects.write_if(kind, self.key, write, turn.and_then(Hold::guard).into_iter().collect()).await?
         };
         Ok(revision.map(|revision| Committed { object: object.at(revision), removed }))
     }

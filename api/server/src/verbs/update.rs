@@ -85,7 +85,7 @@ pub(super) async fn replace(
     check_version(call, current, take_metadata(&mut new, "resourceVersion"))?;
     call.hold(&[&current.value, &new])?;
     warnings.extend(body::repeated_owners(&new));
-    let (old, _turn) = (&current.value, admission::turn(call.api, kind).await);
+    let (old, turn) = (&current.value, admission::turn(call.api, kind).await?);
     if part == Part::Main {
         admission::update(call.api, kind, &mut new, old).await?;
         call.api.allocate(kind, &mut new, Some(old), dry_run).await?;
@@ -110,7 +110,9 @@ pub(super) async fn replace(
     }
     let is_heartbeat = !is_unchanged && !managers.were_edited() && kind.is_heartbeat(&new, old);
     let encoded = modify::encode(kind, &mut new, &mut managers)?;
-    let Some(committed) = current.write(&new, encoded, is_heartbeat, dry_run).await? else { return Ok(None) };
+    let Some(committed) = current.write(&new, encoded, is_heartbeat, turn.as_deref(), dry_run).await? else {
+        return Ok(None);
+    };
     if matches!(call.resource.subresource, None | Some(Subresource::EphemeralContainers)) {
         let known = |object| kind.warnings(object).into_iter().chain(support::warnings(kind, object));
         // As in Kubernetes, an edit that leaves the spec alone does not repeat what was said about it.

@@ -8,24 +8,24 @@ use std::{
 
 use tokio::{sync::Notify, time::Instant};
 
-use crate::{Event, Revision};
+use crate::{Error, Event, Revision};
 
-pub(super) const LIFETIME: Duration = Duration::from_secs(300);
-pub(super) const BUDGET: usize = 8 << 20;
+pub(crate) const LIFETIME: Duration = Duration::from_secs(300);
+pub(crate) const BUDGET: usize = 8 << 20;
 /// Events younger than `GRACE` may take the history up to `CEILING`, so that a few large values in a row do not
 /// push each other out before a watcher has had its turn.
 const GRACE: Duration = Duration::from_secs(1);
-pub(super) const CEILING: usize = 2 * BUDGET;
+pub(crate) const CEILING: usize = 2 * BUDGET;
 /// An event's own fields, its slot and the allocator's headers.
 const OVERHEAD: usize = 256;
 
 /// The bytes that an event is charged for.
-pub(super) fn cost(event: &Event) -> usize {
+pub(crate) fn cost(event: &Event) -> usize {
     let previous = event.previous.as_ref().map_or(0, |previous| previous.value.len());
     OVERHEAD + event.name.len() + event.value.as_ref().map_or(0, |value| value.len()) + previous
 }
 
-pub(super) struct History {
+pub(crate) struct History {
     /// The revision at which this run began. Nothing is known of earlier ones.
     start: Revision,
     logs: BTreeMap<Arc<str>, Log>,
@@ -65,13 +65,19 @@ impl History {
         log.grown.notify_waiters();
     }
 
-    /// A collection's events after `revision`, oldest first, or none if any of them is no longer known.
-    pub fn since(&self, collection: &str, revision: Revision) -> Option<impl Iterator<Item = &Arc<Event>>> {
+    /// A collection's events after `revision`, oldest first. It fails if any is no longer known, or if that
+    /// revision lies beyond the `newest`.
+    pub fn since(
+        &self,
+        collection: &str,
+        revision: Revision,
+        newest: Revision,
+    ) -> Result<impl Iterator<Item = &Arc<Event>>, Error> {
         let log = self.logs.get(collection);
-        if revision < self.start || log.is_some_and(|log| revision < log.horizon) {
-            return None;
+        if !(self.start..=newest).contains(&revision) || log.is_some_and(|log| revision < log.horizon) {
+            return Err(Error::Gone(revision));
         }
-        Some(log.into_iter().flat_map(move |log| {
+        Ok(log.into_iter().flat_map(move |log| {
             let first = log.events.partition_point(|(_, event)| event.revision <= revision);
             log.events.range(first..).map(|(_, event)| event)
         }))
@@ -91,6 +97,14 @@ impl History {
                 _ => return,
             }
         }
+    }
+
+    /// Forgets everything, and goes on from `start`.
+    #[cfg(feature = "etcd")]
+    pub fn restart(&mut self, start: Revision) {
+        self.clear();
+        self.start = start;
+        self.wake_all();
     }
 
     pub fn clear(&mut self) {

@@ -1,0 +1,6 @@
+//! Several servers on etcd.
+
+mod faults;
+mod links;
+mod moving;
+mod starting;
