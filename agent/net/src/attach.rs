@@ -22,6 +22,7 @@ use crate::{
     links::{Link, Mac},
     netlink::Socket,
     overlay::{DEFAULT_MTU, TUNNEL},
+    subnet::Addresses,
 };
 
 pub const BRIDGE: &str = "coracle0";
@@ -90,9 +91,9 @@ pub fn failed<E: Into<io::Error>>(step: &str) -> impl Fn(E) -> Error {
     }
 }
 
-/// Attaches `id`. `last` is the address handed out before. If this fails, the calling thread may be left in the
-/// pod's namespace, so it must be used for nothing else.
-pub fn attach(id: &str, namespace: &Path, subnet: Subnet, last: &mut Option<Ipv4Addr>) -> Result<Ipv4Addr, Error> {
+/// Attaches `id`. If this fails, the calling thread may be left in the pod's namespace, so it must be used for
+/// nothing else.
+pub fn attach(id: &str, namespace: &Path, subnet: Subnet, addresses: &mut Addresses) -> Result<Ipv4Addr, Error> {
     subnet.check_holds_pods()?;
     if id.is_empty() || id.len() > LONGEST_ALIAS || id.contains('\0') {
         return Err(Error(format!("pod network: the id {id:?} must have 1 to {LONGEST_ALIAS} bytes, none of them 0")));
@@ -126,13 +127,13 @@ pub fn attach(id: &str, namespace: &Path, subnet: Subnet, last: &mut Option<Ipv4
     let port = match own {
         Some(port) => port,
         None => {
-            let address = subnet.next_free(*last, &used).ok_or_else(|| {
+            let address = addresses.choose(id, subnet, used).ok_or_else(|| {
                 Error(format!("pod network: no address of {subnet} is free; remove pods, or use a larger subnet"))
             })?;
-            *last = Some(address);
             create_port(&host, id, address, &namespace)?
         }
     };
+    addresses.reserve(id, port.address);
     let join = || {
         if port.link.mtu != mtu {
             host.set_mtu(port.link.index, mtu)?;

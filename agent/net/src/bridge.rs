@@ -22,6 +22,7 @@ use crate::{
     nat::{Nat, forget_flows_of},
     netlink::Socket,
     overlay,
+    subnet::Addresses,
     watch::Changes,
 };
 
@@ -43,8 +44,7 @@ pub struct Bridge {
 
 #[derive(Default)]
 struct State {
-    /// The address handed out last.
-    last: Option<Ipv4Addr>,
+    addresses: Addresses,
     nat: Nat,
     /// What the overlay was last made from.
     overlay: Option<(Arc<ClusterMap>, Subnet)>,
@@ -121,10 +121,14 @@ impl Default for Bridge {
 
 #[async_trait]
 impl Network for Bridge {
+    async fn reserve(&self, id: &str, address: Ipv4Addr) {
+        self.state.lock().await.addresses.reserve(id, address);
+    }
+
     async fn ensure_attached(&self, id: &str, namespace: &Path, subnet: Subnet) -> Result<Ipv4Addr, Error> {
         let (id, namespace) = (id.to_owned(), namespace.to_owned());
         let address = in_turn(&self.state, move |state| {
-            let address = attach(&id, &namespace, subnet, &mut state.last)?;
+            let address = attach(&id, &namespace, subnet, &mut state.addresses)?;
             state.nat.ensure_masquerading(subnet, &id, address);
             Ok(address)
         })
@@ -161,6 +165,7 @@ impl Network for Bridge {
         let owner = id.to_owned();
         let all = in_turn(&self.state, move |state| {
             state.nat.remove_host_ports(&owner)?;
+            state.addresses.release(&owner);
             Socket::open().and_then(|host| host.links()).map(ports).map_err(failed("list links"))
         })
         .await?;

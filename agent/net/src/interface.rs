@@ -20,6 +20,10 @@ pub struct Error(pub String);
 /// Connects network namespaces to this node's bridge. It stores nothing: what is in use is read from the kernel.
 #[async_trait]
 pub trait Network: Send + Sync + 'static {
+    /// Keeps `address` for `id`, which had it before, until `id` is detached. Its next attach gets it back, unless it
+    /// is outside the subnet or another id is attached with it.
+    async fn reserve(&self, id: &str, address: Ipv4Addr);
+
     /// Gives the namespace `lo`, and `eth0` with an address of `subnet` and a default route, unless `id` has them
     /// already. The first call sets up the bridge, and masquerading if the kernel can.
     async fn ensure_attached(&self, id: &str, namespace: &Path, subnet: Subnet) -> Result<Ipv4Addr, Error>;

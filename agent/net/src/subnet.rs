@@ -1,6 +1,11 @@
 //! Subnets as text, and which of their addresses a pod gets.
 
-use std::{collections::BTreeSet, fmt, net::Ipv4Addr, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::Ipv4Addr,
+    str::FromStr,
+};
 
 use crate::{Error, Subnet};
 
@@ -43,11 +48,39 @@ impl Subnet {
 
     /// The first free address after `last`, wrapping round, so that a freed address rests as long as it can.
     /// With no `last`, as after a restart, the highest address in use stands in for it.
-    pub(crate) fn next_free(self, last: Option<Ipv4Addr>, used: &BTreeSet<Ipv4Addr>) -> Option<Ipv4Addr> {
+    fn next_free(self, last: Option<Ipv4Addr>, used: &BTreeSet<Ipv4Addr>) -> Option<Ipv4Addr> {
         let last = last.into_iter().chain(used.iter().rev().copied()).find(|&address| self.is_pod_address(address));
         let first = self.gateway().to_bits().checked_add(1)?;
         let start = last.map_or(first, |last| last.to_bits() + 1);
         (start..self.broadcast().to_bits()).chain(first..start).map(Ipv4Addr::from_bits).find(|a| !used.contains(a))
+    }
+}
+
+/// What the kernel's links do not tell about who gets which address.
+#[derive(Default)]
+pub(crate) struct Addresses {
+    /// The new address that was handed out last.
+    last: Option<Ipv4Addr>,
+    /// By id. After a boot, their owners have no links yet.
+    reserved: BTreeMap<String, Ipv4Addr>,
+}
+
+impl Addresses {
+    pub fn reserve(&mut self, id: &str, address: Ipv4Addr) {
+        self.reserved.insert(id.to_owned(), address);
+    }
+
+    pub fn release(&mut self, id: &str) {
+        self.reserved.remove(id);
+    }
+
+    /// `used` are the addresses that other ids are attached with.
+    pub fn choose(&mut self, id: &str, subnet: Subnet, mut used: BTreeSet<Ipv4Addr>) -> Option<Ipv4Addr> {
+        if let Some(&former) = self.reserved.get(id).filter(|&&it| subnet.is_pod_address(it) && !used.contains(&it)) {
+            return Some(former);
+        }
+        used.extend(self.reserved.values());
+        subnet.next_free(self.last, &used).inspect(|&address| self.last = Some(address))
     }
 }
 

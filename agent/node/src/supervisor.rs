@@ -69,12 +69,16 @@ impl Supervisor {
         reports.lock().clear();
         let (workers, waiting, damaged, tasks) = Default::default();
         let mut this = Self { context, reports, workers, waiting, unclaimed, damaged, tasks };
+        let mut readable = Vec::new();
         for (uid, bytes) in records.into_iter().filter(|(uid, _)| record::is_uid(uid)) {
             let belongs = |stored: PodRecord| {
                 if stored.pod.uid() == uid { Ok(stored) } else { Err("it is another pod's".into()) }
             };
             match record::decode(&bytes).and_then(belongs) {
-                Ok(stored) => this.spawn(stored, Origin::Stored),
+                Ok(stored) => {
+                    this.reserve_address(&stored).await;
+                    readable.push(stored);
+                }
                 Err(why) => {
                     tracing::warn!(
                         "the record of the pod with UID {uid} cannot be read, so it waits for the server: {why}"
@@ -83,7 +87,16 @@ impl Supervisor {
                 }
             }
         }
+        // Only now, or a pod that has no address yet could take that of a later one.
+        readable.into_iter().for_each(|stored| this.spawn(stored, Origin::Stored));
         Ok(this)
+    }
+
+    /// With the server away, every node's Services lead to the address that the pod had before the machine booted.
+    async fn reserve_address(&self, record: &PodRecord) {
+        if let Some(address) = record.address.as_ref().filter(|_| !record.finished).and_then(|it| it.parse().ok()) {
+            self.context.options.network.reserve(record.pod.uid(), address).await;
+        }
     }
 
     pub async fn run(mut self, cache: &Cache, own_node: &watch::Sender<Option<Arc<Node>>>) -> Infallible {
@@ -188,6 +201,7 @@ impl Supervisor {
             if is_found {
                 let containers = self.unclaimed.get(uid).map_or(&[][..], Vec::as_slice);
                 pod::salvage(&mut record, containers, self.damaged.remove(uid), now);
+                self.reserve_address(&record).await;
             }
             self.waiting.remove(uid);
             self.spawn(record, if is_found { Origin::Salvaged } else { Origin::New });

@@ -150,6 +150,27 @@ async fn a_restarted_node_finds_what_is_in_use() {
 }
 
 #[tokio::test]
+async fn a_reserved_address_goes_to_its_owner_alone_unless_it_is_taken_or_foreign() {
+    let Some(network) = node() else { return };
+    let (small, host) = ("10.42.0.0/29".parse().unwrap(), |n| Ipv4Addr::new(10, 42, 0, n));
+    for (id, last_octet) in [("late", 2), ("early", 6), ("twin", 6), ("foreign", 99), ("gone", 3)] {
+        network.reserve(id, host(last_octet)).await;
+    }
+    let mut pods = Vec::new();
+    let mut attach = async |id| {
+        pods.push(Pod::new());
+        network.ensure_attached(id, &pods.last().unwrap().path, small).await.ok()
+    };
+    assert_eq!(attach("early").await, Some(host(6)));
+    assert_eq!(attach("twin").await, Some(host(4)));
+    assert_eq!(attach("foreign").await, Some(host(5)));
+    assert_eq!(attach("new").await, None);
+    network.detach("gone").await.unwrap();
+    assert_eq!(attach("new").await, Some(host(3)));
+    assert_eq!(attach("late").await, Some(host(2)));
+}
+
+#[tokio::test]
 async fn concurrent_calls_never_share_an_address() {
     let Some(network) = node() else { return };
     let pods: Vec<_> = (0..24).map(|n| (n.to_string(), Pod::new())).collect();
@@ -202,8 +223,8 @@ async fn a_link_left_half_made_is_mended() {
 async fn an_id_follows_its_pod_to_a_new_namespace() {
     let Some(network) = node() else { return };
     let (old, new) = (Pod::new(), Pod::new());
-    network.ensure_attached("a", &old.path, subnet()).await.unwrap();
-    let address = network.ensure_attached("a", &new.path, subnet()).await.unwrap();
+    let address = network.ensure_attached("a", &old.path, subnet()).await.unwrap();
+    assert_eq!(network.ensure_attached("a", &new.path, subnet()).await, Ok(address));
     assert_eq!(new.call(&listen(), subnet().gateway()), address);
     assert!(old.run(|| host().link_named("eth0").is_err()));
 }

@@ -188,3 +188,25 @@ async fn a_conflict_on_the_last_deletion_does_not_leave_a_pod_terminating() {
     assert_eq!(bench.take_writes().iter().filter(|write| write.starts_with("DELETE")).count(), 2);
     assert!(bench.pod("p").await.is_none());
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_power_cut_each_pod_has_its_former_address() {
+    let mut bench = Bench::new().await;
+    let names = ["a", "b", "c", "d"];
+    // The lowest address is free again, so no order of attaching gives the same addresses by chance.
+    for name in ["gone"].into_iter().chain(names) {
+        bench.create(name, one("run", "Always")).await;
+    }
+    bench.delete("gone", Some(0)).await;
+    pass(5.0).await;
+    bench.set_link(false);
+    bench.crash().await;
+    bench.host.cut_power(true);
+    bench.start().await;
+    bench.set_link(true);
+    pass(20.0).await;
+    for (name, host) in names.into_iter().zip(3..) {
+        assert_eq!(bench.summary(name).await, "Running up ready 1");
+        assert_eq!(bench.status(name).await["podIP"], format!("10.42.0.{host}"));
+    }
+}

@@ -42,7 +42,7 @@ fn apply(address: Ipv4Addr, subnet: Subnet, peers: &[(Ipv4Addr, Subnet)]) {
 }
 
 fn start(pod: &Pod, id: &str, subnet: Subnet) -> Ipv4Addr {
-    attach(id, &pod.path, subnet, &mut None).unwrap()
+    attach(id, &pod.path, subnet, &mut Default::default()).unwrap()
 }
 
 /// The source that a connection to the address would get, if there is a route.
