@@ -1,8 +1,10 @@
-//! The contract, run against each form of the store, and what only SQLite promises.
+//! The contract, run against each form of the store, and what only one of them promises.
 
 mod contract;
 mod crash;
 mod damage;
+#[cfg(feature = "etcd")]
+mod etcd;
 mod on_disk;
 mod retention;
 mod shorthand;

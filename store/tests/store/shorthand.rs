@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use coracle_store::{Error, Event, Key, Range, Revision, Scan, Store, Version, Watch, Write};
+use coracle_store::{Error, Event, Key, Members, Range, Revision, Scan, Store, Version, Watch, Write};
 
 pub fn key(text: &str) -> Key {
     let (collection, name) = text.split_once(':').unwrap();
@@ -71,4 +71,20 @@ pub async fn events_until(watch: &mut dyn Watch, last: Revision) -> Result<Vec<A
 pub async fn replay(store: &dyn Store, text: &str, after: Revision, last: Revision) -> Result<Vec<Revision>, Error> {
     let events = events_until(&mut *store.watch(&range(text), Some(after)).await?, last).await?;
     Ok(events.iter().map(|event| event.revision).collect())
+}
+
+/// The revisions that a watch has without waiting.
+pub fn waiting(watch: &mut dyn Watch) -> Vec<Revision> {
+    let next = std::pin::pin!(tokio::task::unconstrained(watch.next()));
+    match next.poll(&mut std::task::Context::from_waker(std::task::Waker::noop())) {
+        std::task::Poll::Ready(events) => events.unwrap().iter().map(|event| event.revision).collect(),
+        std::task::Poll::Pending => Vec::new(),
+    }
+}
+
+/// The names of the members, once they are as wanted.
+pub async fn members_once(store: &dyn Store, is_wanted: impl FnMut(&Members) -> bool) -> Vec<String> {
+    let mut members = store.members();
+    let found = tokio::time::timeout(Duration::from_secs(60), members.wait_for(is_wanted)).await;
+    found.expect("the members change").unwrap().keys().cloned().collect()
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coracle_store::{Error, Event, Revision, Scan, Write};
+use coracle_store::{Error, Event, Guard, Revision, Scan, Write};
 use tokio::task::JoinSet;
 
 use super::Harness;
@@ -188,4 +188,53 @@ pub async fn a_restart_keeps_writes_and_reuses_no_revision<H: Harness>() {
     // History may be lost, but never silently.
     let replayed = replay(store, "c:", kept, next).await;
     assert!(replayed == Err(Error::Gone(kept)) || replayed.is_ok_and(|revisions| revisions.len() == 4));
+}
+
+pub async fn a_write_happens_only_while_its_guards_hold<H: Harness>() {
+    let harness = H::open().await;
+    let store = &*harness.store();
+    let guard = |name, revision| Guard { key: key(name), revision };
+    let (stale, gone) = (guard("p:a", put(store, "p:a", "1").await), guard("p:b", put(store, "p:b", "").await));
+    let fresh = guard("p:a", put(store, "p:a", "2").await);
+    delete(store, "p:b", gone.revision).await;
+    let create = async |guards: &[Guard]| store.write_if(&key("c:a"), Write::Create("x".into()), guards).await;
+    for failing in [stale, gone, guard("p:absent", Revision(0))] {
+        assert_eq!(create(&[fresh.clone(), failing]).await, Err(Error::Conflict));
+    }
+    let created = create(&[fresh]).await.unwrap();
+    assert_eq!(store.get(&key("c:a")).await, Ok(Some(version("x", created))));
+}
+
+pub async fn a_name_has_one_holder_and_a_cancelled_wait_blocks_nobody<H: Harness>() {
+    let harness = H::open().await;
+    let store = &*harness.store();
+    let (first, _other) = (store.hold("a").await.unwrap(), store.hold("ab").await.unwrap());
+    let moment = Duration::from_millis(100);
+    assert!(tokio::time::timeout(moment, store.hold("a")).await.is_err());
+    assert!(tokio::time::timeout(moment, first.lost()).await.is_err());
+    drop(first);
+    let second = store.hold("a").await.unwrap();
+    let guard = &Vec::from_iter(second.guard());
+    store.write_if(&key("c:a"), Write::Create("".into()), guard).await.unwrap();
+    assert_eq!(store.write_if(&key("c:a"), Write::Create("".into()), guard).await, Err(Error::Conflict));
+}
+
+pub async fn after_catching_up_every_write_is_waiting<H: Harness>() {
+    let harness = H::open().await;
+    let store = &*harness.store();
+    let mut watch = store.watch(&range("c:"), None).await.unwrap();
+    for _ in 0..50 {
+        let written = put(store, "c:a", "").await;
+        store.catch_up().await.unwrap();
+        assert_eq!(waiting(&mut *watch), [written]);
+    }
+}
+
+pub async fn a_process_is_among_the_members<H: Harness>() {
+    let harness = H::open().await;
+    let store = &*harness.store();
+    for card in ["1", "2"] {
+        store.announce("a", card.into());
+        assert_eq!(members_once(store, |members| members.get("a").is_some_and(|it| it == card)).await, ["a"]);
+    }
 }

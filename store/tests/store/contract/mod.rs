@@ -8,6 +8,10 @@ use std::sync::Arc;
 use coracle_store::Store;
 
 pub trait Harness: Sized {
+    /// False if the machine lacks what it needs, which it then says.
+    fn is_available() -> bool {
+        true
+    }
     /// An empty store.
     async fn open() -> Self;
     fn store(&self) -> Arc<dyn Store>;
@@ -32,6 +36,10 @@ macro_rules! suite {
                 cases::a_cancelled_wait_loses_nothing,
                 cases::revisions_outside_the_history_are_gone,
                 cases::a_restart_keeps_writes_and_reuses_no_revision,
+                cases::a_write_happens_only_while_its_guards_hold,
+                cases::a_name_has_one_holder_and_a_cancelled_wait_blocks_nobody,
+                cases::after_catching_up_every_write_is_waiting,
+                cases::a_process_is_among_the_members,
                 model::concurrent_clients_see_one_history,
             );
         }
@@ -39,7 +47,9 @@ macro_rules! suite {
     (@each $harness:ty, $test:meta, $($module:ident::$case:ident,)*) => {$(
         #[$test]
         async fn $case() {
-            crate::contract::$module::$case::<$harness>().await;
+            if <$harness as crate::contract::Harness>::is_available() {
+                crate::contract::$module::$case::<$harness>().await;
+            }
         }
     )*};
 }
