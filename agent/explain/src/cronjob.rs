@@ -1,5 +1,7 @@
 //! Explains a CronJob: when it runs, why a run has not started, and how its latest Job went.
 
+use std::time::Duration;
+
 use coracle_client::Object;
 use coracle_clock::elapsed;
 use coracle_model::kinds::{Schedule, time_zone};
@@ -15,6 +17,9 @@ use crate::{
     workload::deletion,
 };
 
+/// The controller ignores a stored time for as long as it lies this far ahead.
+const AHEAD: Duration = Duration::from_secs(24 * 3600);
+
 /// `jobs` may hold others' too.
 pub fn explain(cron: &CronJob, jobs: &[Job], snapshot: &Snapshot) -> Explanation {
     let mut it = Explanation::of(Topic::CronJob, cron);
@@ -22,11 +27,13 @@ pub fn explain(cron: &CronJob, jobs: &[Job], snapshot: &Snapshot) -> Explanation
     let (status, target) = (cron.status.clone().unwrap_or_default(), it.target());
     let last_run = status.last_schedule_time.map(|time| time.0);
     let own = jobs.iter().filter(|job| job.controller().is_some_and(|owner| owner.uid == cron.uid()));
-    let latest = own.max_by_key(|job| (job.created_at(), job.name()));
+    let is_credible = |time| elapsed(snapshot.now, time) < AHEAD;
+    let latest = own.max_by_key(|job| (is_credible(job.created_at()), job.created_at(), job.name()));
     deletion(&mut it, cron, snapshot);
     // A later run ends a complaint, even if its Job has been cleared away.
     let is_current = |event: &&&_| {
-        latest.is_none_or(|job| job.created_at() < last_seen(event)) && last_run <= Some(last_seen(event))
+        latest.map(Object::created_at).filter(|time| is_credible(*time)).is_none_or(|made| made < last_seen(event))
+            && last_run.filter(|time| is_credible(*time)) <= Some(last_seen(event))
     };
     for (reason, health, advice) in [
         ("FailedCreate", Health::Blocked, "Mend what the refusal names."),
@@ -43,10 +50,13 @@ pub fn explain(cron: &CronJob, jobs: &[Job], snapshot: &Snapshot) -> Explanation
     } else {
         timetable(&mut it, spec, last_run.unwrap_or(cron.created_at()), status.active.is_some(), snapshot);
     }
-    it.note(
-        last_run
-            .map_or("It has not run yet.".into(), |_| format!("Its last run was due{}.", ago(last_run, snapshot.now))),
-    );
+    it.note(match last_run {
+        None => "It has not run yet.".into(),
+        Some(time) if elapsed(snapshot.now, time).as_secs() > 5 => {
+            format!("Its last run is dated {time}, in the future, so a clock is or was wrong.")
+        }
+        Some(_) => format!("Its last run was due{}.", ago(last_run, snapshot.now)),
+    });
     if let Some(job) = latest.map(|job| job::explain(job, snapshot)).filter(|job| job.health.is_trouble()) {
         it.find(job.health, &job.reason, format!("Its latest Job, {}, is in trouble. {}", job.name, job.summary));
         it.advise(format!("See `coracle why {}`.", job.target()));
@@ -59,7 +69,8 @@ fn timetable(it: &mut Explanation, spec: &CronJobSpec, last: jiff::Timestamp, is
     let zone = spec.time_zone.as_deref().map_or(Some(TimeZone::UTC), time_zone);
     let rule = Schedule::parse(&spec.schedule).ok().zip(zone);
     let after = |time| rule.as_ref().and_then(|(schedule, zone)| schedule.next_after(time, zone));
-    let Some(due) = after(last) else {
+    let regardless = after(snapshot.now).filter(|next| elapsed(*next, last) >= AHEAD);
+    let Some(due) = regardless.or_else(|| after(last)) else {
         it.find(Health::Blocked, "NeverDue", format!("The schedule {:?} names no time that comes.", spec.schedule));
         return it.advise("Correct its schedule.");
     };

@@ -1,11 +1,11 @@
 //! All reading from the API. Lists and logs have bounds, and nothing waits long for a node.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use coracle_client::{Client, Metadata, Object, ObjectKey, Query, Typed, transport::read_whole};
 use coracle_clock::Timestamp;
-use coracle_model::{Kind, kinds};
+use coracle_model::{Kind, kinds, pod::PodExt};
 use futures_util::future::join_all;
 use http::{Request, header::DATE};
 use jiff::fmt::rfc2822::DateTimeParser;
@@ -13,9 +13,10 @@ use k8s_openapi::{
     api::{
         batch::v1::Job,
         coordination::v1::Lease,
-        core::v1::{Event, Node, Pod},
+        core::v1::{Event, Node, PersistentVolumeClaim, Pod},
+        storage::v1::StorageClass,
     },
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference},
 };
 use serde::de::{DeserializeOwned, Error as _};
 use tokio::time::timeout;
@@ -24,7 +25,8 @@ use crate::{
     Error, Subject,
     explanation::{Explanation, Output},
     history::has_gaps,
-    snapshot::Snapshot,
+    pod::claims,
+    snapshot::{Snapshot, Storage},
     text::{clean, cut, some_of},
 };
 
@@ -96,7 +98,7 @@ pub fn selected(owner: &dyn Object, selector: Option<&LabelSelector>) -> Query {
     Query { labels, ..Query::in_namespace(owner.namespace()) }
 }
 
-/// Every node, these pods, and the warnings of `namespace`, or of all if it is empty.
+/// Every node, these pods with their owners and claims, and the warnings of `namespace`, or of all if it is empty.
 pub async fn snapshot(client: &Client, pods: &Query, namespace: &str, now: Timestamp) -> Result<Snapshot, Error> {
     let warnings = Query { fields: "type=Warning".into(), ..Query::in_namespace(namespace) };
     let (all, leases) = (Query::default(), Query::in_namespace(coracle_model::kinds::NODE_LEASE_NAMESPACE));
@@ -115,7 +117,34 @@ pub async fn snapshot(client: &Client, pods: &Query, namespace: &str, now: Times
     snapshot.heartbeats = leases?.iter().filter_map(heartbeat).collect();
     // Events only add detail, and a flood of them must not silence the rest.
     warnings.unwrap_or_default().into_iter().for_each(|event| snapshot.add_event(event));
+    (snapshot.controllers, snapshot.storage) =
+        tokio::join!(controllers(client, &snapshot.pods, namespace), storage(client, &snapshot.pods, namespace));
     Ok(snapshot)
+}
+
+/// The owners of these pods' owners. They only sharpen advice, and the user may have no right to them.
+async fn controllers(client: &Client, pods: &[Arc<Pod>], namespace: &str) -> BTreeMap<String, OwnerReference> {
+    let query = Query { metadata_only: true, ..Query::in_namespace(namespace) };
+    let mut found = BTreeMap::new();
+    for kind in [&kinds::REPLICA_SET, &kinds::JOB] {
+        if pods.iter().any(|pod| pod.controller().is_some_and(|owner| owner.kind == kind.name)) {
+            let owners: Vec<Metadata> = list_as(client, kind, &query).await.unwrap_or_default();
+            found.extend(owners.iter().filter_map(|one| Some((one.uid().to_owned(), one.controller()?.clone()))));
+        }
+    }
+    found
+}
+
+async fn storage(client: &Client, pods: &[Arc<Pod>], namespace: &str) -> Option<Storage> {
+    let pending = pods.iter().filter(|pod| pod.phase() == "Pending");
+    pending.flat_map(|pod| &pod.spec).find(|spec| claims::named(spec).next().is_some())?;
+    let (nearby, all) = (Query::in_namespace(namespace), Query::default());
+    let (claims, classes) =
+        tokio::try_join!(list::<PersistentVolumeClaim>(client, &nearby), list::<StorageClass>(client, &all)).ok()?;
+    Some(Storage {
+        claims: claims.into_iter().map(|it| ((it.namespace().to_owned(), it.name().to_owned()), it)).collect(),
+        classes: classes.into_iter().map(|it| (it.name().to_owned(), it)).collect(),
+    })
 }
 
 /// Adds the Events that are not warnings. They are many, so only if a Job has failed pods that are gone.

@@ -40,6 +40,8 @@ pub fn explain(job: &Job, snapshot: &Snapshot) -> Explanation {
     let losses = history::losses(job, &pods, snapshot);
     if let Some(failure) = holding(&["Failed", "FailureTarget"]) {
         failed(&mut it, spec, failure, &losses, snapshot);
+        let anew = format!("To run it again, `kubectl delete {}` and apply it anew.", it.target());
+        it.advise(mend_cron_job(job).unwrap_or(anew));
     } else if !job.is_deleting() {
         under_way(&mut it, job, spec, &pods, &losses, snapshot);
         inherit(&mut it, &shown);
@@ -117,7 +119,12 @@ fn failed(it: &mut Explanation, spec: &JobSpec, failure: &JobCondition, losses: 
         _ => failure.message.as_deref().unwrap_or(reason).to_owned(),
     };
     it.find(Health::Failed, reason, format!("It failed for good{}: {cause}.", when(failure, snapshot)));
-    it.advise(format!("To run it again, `kubectl delete {}` and apply it anew.", it.target()));
+}
+
+/// Nobody applies the Job of a CronJob.
+fn mend_cron_job(job: &Job) -> Option<String> {
+    let cron = &job.controller().filter(|owner| owner.kind == "CronJob")?.name;
+    Some(format!("If the cause will not pass, mend the jobTemplate of cronjob/{cron}. That applies from its next run."))
 }
 
 fn under_way(it: &mut Explanation, job: &Job, spec: &JobSpec, pods: &[Arc<Pod>], losses: &[Loss], snapshot: &Snapshot) {
@@ -140,9 +147,10 @@ fn under_way(it: &mut Explanation, job: &Job, spec: &JobSpec, pods: &[Arc<Pod>],
             format!("{what} {}; {}; {}.", eviction.unwrap_or("failed"), tries_text(tries), it.next_try(next.wait));
         it.facts.tries = Some(tries);
         it.find(Health::Failing, "RetryDelay", text);
-        it.advise(match eviction {
-            Some(_) => "Just wait: the pod is replaced by itself.",
-            None => {
+        it.advise(match (eviction, mend_cron_job(job).as_deref()) {
+            (Some(_), _) => "Just wait: the pod is replaced by itself.",
+            (None, Some(advice)) => advice,
+            (None, None) => {
                 "If the cause will pass, just wait. A Job's template cannot be changed: delete it and apply it anew."
             }
         });

@@ -9,7 +9,13 @@ use std::{
 use coracle_client::Object;
 use coracle_clock::Timestamp;
 use coracle_model::pod::PodExt;
-use k8s_openapi::api::core::v1::{Event, Node, NodeCondition, Pod};
+use k8s_openapi::{
+    api::{
+        core::v1::{Event, Node, NodeCondition, PersistentVolumeClaim, Pod},
+        storage::v1::StorageClass,
+    },
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
 
 use crate::text::age;
 
@@ -24,10 +30,20 @@ pub struct Snapshot {
     /// By node name, and by that node's clock.
     pub heartbeats: BTreeMap<String, Timestamp>,
     pub pods: Vec<Arc<Pod>>,
+    /// What controls a ReplicaSet or a Job, by the UID of that.
+    pub controllers: BTreeMap<String, OwnerReference>,
+    /// None if no pending pod has a claim, or if it could not be read.
+    pub storage: Option<Storage>,
     /// By the UID of their object.
     events: BTreeMap<String, Vec<Event>>,
     /// The UIDs that Events give for a pod's namespace and name.
     pod_uids: BTreeMap<(String, String), BTreeSet<String>>,
+}
+
+pub struct Storage {
+    /// By namespace and name.
+    pub claims: BTreeMap<(String, String), PersistentVolumeClaim>,
+    pub classes: BTreeMap<String, StorageClass>,
 }
 
 impl Snapshot {

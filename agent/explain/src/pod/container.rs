@@ -67,7 +67,8 @@ impl Case<'_> {
     }
 
     fn waiting(&self, it: &mut Explanation, waiting: &ContainerStateWaiting) {
-        let (title, image, source) = (&self.title, self.spec.image.as_deref().unwrap_or_default(), source(self.pod));
+        let (title, image, source) =
+            (&self.title, self.spec.image.as_deref().unwrap_or_default(), source(self.pod, self.snapshot));
         let reason = waiting.reason.as_deref().unwrap_or("Waiting");
         let mend = |message: &str| match message.ends_with("\" not found") {
             true => format!("Create that object in the pod's namespace, or correct its name in {source}."),
@@ -143,7 +144,7 @@ impl Case<'_> {
         it.advise(format!(
             "Check the image's name and {} in {}, and that the node reaches the registry.",
             if image.contains('@') { "digest" } else { "tag" },
-            source(self.pod)
+            source(self.pod, self.snapshot)
         ));
     }
 
@@ -178,14 +179,14 @@ impl Case<'_> {
             if let Some(event) = self.warnings("Unhealthy").first() {
                 it.note(warning_text(event.message.as_deref().unwrap_or_default()));
             }
-            it.advise(format!("If the program is up, check the {probe}Probe in {}.", source(self.pod)));
+            it.advise(format!("If the program is up, check the {probe}Probe in {}.", source(self.pod, self.snapshot)));
             self.want_output(it, false);
         }
     }
 
     /// Records how a run ended and what might help. Returns it as the rest of a sentence about the container.
     fn ending(&self, it: &mut Explanation, end: &ContainerStateTerminated) -> String {
-        let (code, source, reason) = (end.exit_code, source(self.pod), failure_reason(end));
+        let (code, source, reason) = (end.exit_code, source(self.pod, self.snapshot), failure_reason(end));
         let (container, restarts) = (clean(&self.spec.name), self.status.restart_count);
         it.facts.exits.push(Exit { container, code, out_of_memory: reason == "OOMKilled", restarts });
         let when = ago(end.finished_at.as_ref().map(|time| time.0), self.snapshot.now);

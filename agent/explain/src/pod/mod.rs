@@ -1,5 +1,6 @@
 //! Explains a pod, by following its life: a node, a start, readiness, an end.
 
+pub mod claims;
 mod container;
 mod scheduling;
 
@@ -30,6 +31,9 @@ pub fn explain(pod: &Pod, snapshot: &Snapshot) -> Explanation {
     } else if pod.node_name().is_none() {
         scheduling::explain(&mut it, pod, spec, snapshot);
     } else {
+        if pod.phase() == "Pending" {
+            claims::explain(&mut it, pod, spec, snapshot);
+        }
         container::explain_all(&mut it, pod, spec, snapshot);
         settle(&mut it, pod, spec, snapshot);
     }
@@ -54,7 +58,7 @@ fn is_cut_off(it: &mut Explanation, pod: &Pod, snapshot: &Snapshot) -> bool {
     } else if is_missing {
         it.find(Health::Blocked, "NodeMissing", format!("It is assigned to node {node}, which does not exist."));
         it.note("Unless that node joins, the pod is deleted within 40s.");
-        it.advise(format!("Join a node named {node}, or correct nodeName in {}.", source(pod)));
+        it.advise(format!("Join a node named {node}, or correct nodeName in {}.", source(pod, snapshot)));
     } else if snapshot.is_offline(node) {
         let state = match pod.phase() {
             _ if pod.is_deleting() => "nothing can confirm that it has stopped",
@@ -88,7 +92,7 @@ fn ended(it: &mut Explanation, pod: &Pod, spec: &PodSpec, snapshot: &Snapshot) {
     if let Some((reason, message)) = stated {
         it.find(Health::Failed, reason, format!("It failed ({reason}). {}", message.unwrap_or_default()));
         match (reason, pod.node_name()) {
-            ("DeadlineExceeded", _) => it.advise(format!("Raise activeDeadlineSeconds in {}.", source(pod))),
+            ("DeadlineExceeded", _) => it.advise(format!("Raise activeDeadlineSeconds in {}.", source(pod, snapshot))),
             (_, Some(node)) => it.advise(format!("See what its node has room for: `coracle why node/{node}`.")),
             _ => {}
         }
@@ -138,9 +142,9 @@ fn settle(it: &mut Explanation, pod: &Pod, spec: &PodSpec, snapshot: &Snapshot) 
     }
 }
 
-/// Where a user changes this pod's settings.
-fn source(pod: &Pod) -> String {
-    match pod.controller() {
+/// Where a user changes this pod's settings: in the topmost of its owners, which writes the templates of the others.
+fn source(pod: &Pod, snapshot: &Snapshot) -> String {
+    match pod.controller().map(|owner| snapshot.controllers.get(&owner.uid).unwrap_or(owner)) {
         Some(owner) => format!("the pod template of {}/{}", owner.kind.to_lowercase(), owner.name),
         None => "the pod's manifest".to_owned(),
     }

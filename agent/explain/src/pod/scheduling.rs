@@ -4,7 +4,7 @@ use coracle_client::Object;
 use coracle_model::{placement, pod::PodExt, resources::Resources};
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 
-use super::source;
+use super::{claims, source};
 use crate::{
     explanation::{Explanation, Health},
     node::{amount, taint_text},
@@ -22,6 +22,7 @@ const CAUSES: &[(&str, &str, &str)] = &[
         "labels do not match",
         "Compare its nodeSelector and node affinity with `kubectl get nodes --show-labels`.",
     ),
+    (claims::NO_VOLUME, "no volume for its claim", ""),
     ("[NodeAffinity]", "not the node that it names", ""),
     ("untolerated taint", "a taint keeps it off", "Bring back offline nodes. Tolerate or remove any other taint."),
     ("were unschedulable", "cordoned", "Let a cordoned node take pods again with `kubectl uncordon NODE`."),
@@ -34,6 +35,7 @@ const CAUSES: &[(&str, &str, &str)] = &[
 pub fn explain(it: &mut Explanation, pod: &Pod, spec: &PodSpec, snapshot: &Snapshot) {
     let gates: Vec<_> = spec.scheduling_gates.iter().flatten().map(|gate| &gate.name).collect();
     let refusal = pod.condition("PodScheduled").filter(|condition| condition.status == "False");
+    let refusal = refusal.and_then(|condition| condition.message.as_deref());
     let nominated = pod.status.as_ref().and_then(|status| status.nominated_node_name.as_deref());
     if !gates.is_empty() {
         it.find(Health::Paused, "SchedulingGated", format!("It is held by a scheduling gate: {}.", some_of(&gates)));
@@ -41,15 +43,25 @@ pub fn explain(it: &mut Explanation, pod: &Pod, spec: &PodSpec, snapshot: &Snaps
     } else if let Some(other) = spec.scheduler_name.as_ref().filter(|name| *name != "default-scheduler") {
         let text = format!("It waits for the scheduler {other}, which is not part of coracle.");
         it.find(Health::Blocked, "OtherScheduler", text);
-        it.advise(format!("Run that scheduler, or remove schedulerName from {}.", source(pod)));
+        it.advise(format!("Run that scheduler, or remove schedulerName from {}.", source(pod, snapshot)));
     } else if let Some(node) = nominated.filter(|node| !node.is_empty()) {
         let text = format!("It waits for pods of lower priority to stop and make room on node {node}.");
         it.find(patience(pod.created_at(), snapshot), "Preempting", text);
     } else if snapshot.nodes.is_empty() {
         it.find(Health::Blocked, "Unschedulable", "No node fits: the cluster has none.");
         it.advise("Join a node with `coracle agent`.");
-    } else if let Some(message) = refusal.and_then(|condition| condition.message.as_deref()) {
+    } else if claims::explain(it, pod, spec, snapshot) {
+        // The other nodes may have been ruled out for other reasons.
+        if let Some(message) = refusal.filter(|message| message.contains(claims::NO_VOLUME)) {
+            no_node_fits(it, pod, spec, message, snapshot);
+        }
+    } else if let Some(message) = refusal {
         no_node_fits(it, pod, spec, message, snapshot);
+        if message.to_lowercase().contains("persistentvolumeclaim") || message.contains(claims::NO_VOLUME) {
+            it.advise(format!("See what its claims wait for: `kubectl describe pvc -n {}`.", pod.namespace()));
+        } else {
+            it.note("It gets a node by itself as soon as one fits.");
+        }
     } else {
         it.find(patience(pod.created_at(), snapshot), "Scheduling", "It waits to be given a node.");
     }
@@ -71,7 +83,7 @@ fn no_node_fits(it: &mut Explanation, pod: &Pod, spec: &PodSpec, message: &str, 
             it.advise(format!(
                 "Lower the request for {resource} in {}, delete other pods, or add a node. \
                  `coracle why node/NAME` shows a node's room.",
-                source(pod)
+                source(pod, snapshot)
             ));
             format!("not enough free {resource}")
         } else if let Some((_, plain, remedy)) = CAUSES.iter().find(|(part, ..)| reason.contains(part)) {
@@ -86,7 +98,6 @@ fn no_node_fits(it: &mut Explanation, pod: &Pod, spec: &PodSpec, message: &str, 
     if list.contains("untolerated taint") {
         note_taints(it, spec, snapshot);
     }
-    it.note("It gets a node by itself as soon as one fits.");
 }
 
 /// The scheduler does not say which taints.

@@ -5,7 +5,14 @@ use k8s_openapi::api::apps::v1::ReplicaSet;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{cronjob, explanation::Explanation, replicated, snapshot::Snapshot};
+use super::assert_says;
+use crate::{
+    Overview, cronjob,
+    explanation::Explanation,
+    overview::Applications,
+    pod, replicated,
+    snapshot::{Snapshot, Storage},
+};
 
 const NOW: &str = "2030-01-01T12:10:00Z";
 
@@ -79,6 +86,62 @@ fn a_cronjob_tells_when_it_runs_next_or_why_it_does_not() {
     ] {
         let it = cronjob::explain(&object(spec, status), &[], &snapshot());
         assert_eq!((finding(&it).as_str(), it.facts.next_try_seconds), (expected, seconds));
+    }
+}
+
+#[test]
+fn a_last_run_in_the_future_holds_runs_up_only_within_a_day_of_it() {
+    for (last, next) in [
+        ("2035-01-01T00:00:00Z", "2030-01-01T13:00:00Z"),
+        ("2030-01-02T13:00:00Z", "2030-01-01T13:00:00Z"),
+        // By 13:00 it is less than a day ahead.
+        ("2030-01-02T12:30:00Z", "2030-01-02T13:00:00Z"),
+        ("2030-01-01T15:00:00Z", "2030-01-01T16:00:00Z"),
+    ] {
+        let cron = object(json!({"schedule": "0 * * * *"}), json!({"lastScheduleTime": last}));
+        assert_says(&cronjob::explain(&cron, &[], &snapshot()), &[&format!("at {next}"), "in the future"]);
+    }
+}
+
+#[test]
+fn status_lists_a_stateful_set_once_its_pod_has_been_unready_for_a_minute() {
+    for (started, phrase) in [("12:09:01", "Nothing needs attention"), ("12:09:00", "coracle why statefulset/web")] {
+        let state = json!({"running": {"startedAt": format!("2030-01-01T{started}Z")}});
+        let status = json!({"containerStatuses": [{"name": "main", "ready": false, "state": state}]});
+        let spec = json!({"nodeName": "n1", "containers": [{"name": "main"}]});
+        let pod = json!({"metadata": owned("web-0", "StatefulSet", "u"), "spec": spec, "status": status});
+        let node = json!({"metadata": {"name": "n1"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+        let mut snapshot = snapshot();
+        snapshot.pods.push(serde_json::from_value(pod).unwrap());
+        snapshot.nodes.insert("n1".into(), serde_json::from_value(node).unwrap());
+        let stateful_sets = vec![object(json!({"replicas": 1}), json!({"replicas": 1}))];
+        let overview = Overview::new(&snapshot, &[], &[], &Applications { stateful_sets, ..Default::default() });
+        assert_says(&overview, &[phrase, "StatefulSets 1 not settled"]);
+    }
+}
+
+#[test]
+fn a_claim_is_blamed_only_if_it_holds_the_pod_up() {
+    let class =
+        json!({"metadata": {}, "provisioner": "coracle/local-path", "volumeBindingMode": "WaitForFirstConsumer"});
+    let (waiting, binding) = (json!({}), json!({"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}));
+    for (metadata, phase, node, expected) in [
+        (waiting.clone(), "Lost", None, "blocked ClaimLost"),
+        (json!({"deletionTimestamp": NOW}), "Bound", None, "blocked ClaimDeleting"),
+        (waiting.clone(), "Pending", Some("n1"), "blocked ClaimUnbound"),
+        (waiting, "Pending", None, "blocked Scheduling"),
+        (binding, "Pending", Some("n1"), "blocked NotReported"),
+    ] {
+        let claim = json!({"metadata": metadata, "spec": {"storageClassName": "folder"}, "status": {"phase": phase}});
+        let mut snapshot = snapshot();
+        snapshot.nodes.insert("n1".into(), Default::default());
+        snapshot.storage = Some(Storage {
+            claims: [(("default".into(), "data".into()), serde_json::from_value(claim).unwrap())].into(),
+            classes: [("folder".into(), serde_json::from_value(class.clone()).unwrap())].into(),
+        });
+        let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+        let one = object(json!({"nodeName": node, "volumes": volumes}), json!({"phase": "Pending"}));
+        assert_eq!(finding(&pod::explain(&one, &snapshot)), expected);
     }
 }
 

@@ -19,7 +19,7 @@ use coracle_node::{
 use coracle_server::{Api, User};
 use http::{Request, Response, header::DATE};
 use jiff::fmt::rfc2822::DateTimePrinter;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Event, Pod};
 use serde_json::{Value, json};
 
 use super::assert_says;
@@ -168,6 +168,88 @@ async fn a_missing_object_names_the_namespace_that_has_it() {
         let outcome = why(&cluster.client, &subject.parse().unwrap(), "shop", cluster.clock.now()).await;
         assert_says(&outcome.err().unwrap(), &phrases);
     }
+}
+
+fn workload(spec: Value) -> Value {
+    json!({"selector": {"matchLabels": {"a": "b"}}, "template": {"metadata": {"labels": {"a": "b"}}, "spec": spec}})
+}
+
+fn claim(mut spec: Value) -> Value {
+    spec["resources"] = json!({"requests": {"storage": "1Mi"}});
+    if spec["accessModes"].is_null() {
+        spec["accessModes"] = json!(["ReadWriteOnce"]);
+    }
+    spec
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_holds_a_pod_up_is_named_with_cause_and_remedy_even_without_events() {
+    let cluster = Cluster::start().await;
+    for (name, provisioner, mode) in [
+        ("folder", "coracle/local-path", "WaitForFirstConsumer"),
+        ("hasty", "coracle/local-path", "Immediate"),
+        ("manual", "kubernetes.io/no-provisioner", "WaitForFirstConsumer"),
+        ("nas", "example.com/nas", "WaitForFirstConsumer"),
+    ] {
+        let class = json!({"metadata": {"name": name}, "provisioner": provisioner, "volumeBindingMode": mode});
+        let write = Write::create_value(&kinds::STORAGE_CLASS, ObjectKey::cluster(name), &class);
+        cluster.client.write(&write).await.unwrap();
+    }
+    let of = |class: &str| json!({"storageClassName": class});
+    let many = json!({"storageClassName": "folder", "accessModes": ["ReadWriteMany"]});
+    let cases = [
+        ("absent", Value::Null, ["does not exist", "Create the PersistentVolumeClaim absent"]),
+        ("many", many, ["asks for ReadWriteMany", "Give the claim ReadWriteOnce"]),
+        ("typo", of("nope"), ["StorageClass nope, which does not exist", "kubectl delete pvc/typo -n default"]),
+        ("bare", of(""), ["has no StorageClass", "Create a PersistentVolume"]),
+        ("early", of("hasty"), ["binds at once", "WaitForFirstConsumer"]),
+        ("static", of("manual"), ["finds no volume of the class manual", "!kubectl delete"]),
+        ("remote", of("nas"), ["waits for example.com/nas", "provisioner runs"]),
+        ("picky", json!({"volumeName": "disk"}), ["asks for the volume disk", "correct volumeName"]),
+    ];
+    for (name, wish, _) in &cases {
+        if !wish.is_null() {
+            cluster.create(&kinds::PERSISTENT_VOLUME_CLAIM, name, claim(wish.clone())).await;
+        }
+        let mut pod = spec("Always");
+        pod["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": name}}]);
+        cluster.create(&kinds::POD, name, pod).await;
+    }
+    let mut set = workload(spec("Always"));
+    set["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": claim(of("nope"))}]);
+    cluster.create(&kinds::STATEFUL_SET, "db", set).await;
+    pass(70).await;
+    assert_says(&cluster.why("pod/typo").await, &["The last warning about claim typo"]);
+    for event in crate::gather::list::<Event>(&cluster.client, &coracle_client::Query::default()).await.unwrap() {
+        cluster.client.write(&Write::delete(&event)).await.unwrap();
+    }
+    for (name, _, [cause, remedy]) in cases {
+        let it = cluster.why(&format!("pod/{name}")).await;
+        assert_says(&it, &[&format!("Its claim {name}"), cause, remedy, "!by itself", "!last warning"]);
+    }
+    let phrases = ["claim data-db-0 names the StorageClass nope", "delete statefulset/db -n default --cascade=orphan"];
+    assert_says(&cluster.why("statefulset/db").await, &phrases);
+    assert_says(&status(&cluster.client, cluster.clock.now()).await.unwrap(), &phrases[..1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn advice_names_the_deployment_or_cronjob_and_not_what_that_made() {
+    let cluster = Cluster::start().await;
+    let mut big = spec("Always");
+    big["containers"][0]["resources"] = json!({"requests": {"cpu": "999"}});
+    cluster.create(&kinds::DEPLOYMENT, "big", workload(big)).await;
+    cluster.host.oci.script(|_| Script::exit(127, Duration::from_secs(1)));
+    let job = json!({"spec": {"backoffLimit": 0, "template": {"spec": spec("Never")}}});
+    cluster.create(&kinds::CRON_JOB, "sync", json!({"schedule": "1 * * * *", "jobTemplate": job})).await;
+    pass(80).await;
+    let deployment = cluster.why("deployment/big").await;
+    for it in [&deployment, &cluster.why(&format!("pod/{}", deployment.pods[0].name)).await] {
+        assert_says(it, &["the pod template of deployment/big,", "!replicaset/"]);
+    }
+    let cron = cluster.why("cronjob/sync").await;
+    assert_says(&cron, &["the pod template of cronjob/sync."]);
+    let (job, _) = cron.pods[0].name.rsplit_once('-').unwrap();
+    assert_says(&cluster.why(&format!("job/{job}")).await, &["jobTemplate of cronjob/sync.", "!of job/", "!anew"]);
 }
 
 struct Silent;
