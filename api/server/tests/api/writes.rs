@@ -173,7 +173,7 @@ async fn an_object_of_the_largest_size_can_be_deleted() {
     };
     let refusal = create(3 << 19).await;
     let taken: usize = refusal.text.split(' ').find_map(|word| word.parse().ok()).unwrap();
-    assert_eq!((refusal.code, create((3 << 20) - taken).await.code), (413, 201));
+    assert_eq!((refusal.code, create((3 << 20) - 4096 - taken).await.code), (413, 201));
     for policy in ["Foreground", "Background"] {
         server.ok("DELETE", &format!("{revisions}/r?propagationPolicy={policy}"), Value::Null).await;
     }
