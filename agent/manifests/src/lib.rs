@@ -1,7 +1,7 @@
 //! The manifests folder: what its files hold is applied server-side, and what they no longer hold is pruned.
 //!
 //! In doubt nothing is deleted. A file that is being written, is empty or does not parse changes nothing, and neither
-//! does a folder that cannot be read.
+//! does a folder that cannot be read. Each server follows its own folder, and an object stays while any of them lists it.
 
 mod parse;
 mod pass;
@@ -26,9 +26,10 @@ use self::{
 const MANAGER: &str = "coracle-manifests";
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(300));
 
-/// Applies every file now, and then each one that changes.
-pub async fn keep(folder: PathBuf, client: Client) -> Infallible {
-    let (mut watcher, mut keeper, mut failures) = (Watcher::new(folder.clone()), Keeper::new(folder, client), 0u32);
+/// Applies every file now, and then each one that changes. `node` is this server's name, which its records bear.
+pub async fn keep(folder: PathBuf, node: String, client: Client) -> Infallible {
+    let (mut watcher, mut keeper, mut failures) =
+        (Watcher::new(folder.clone()), Keeper::new(folder, node, client), 0u32);
     loop {
         watcher.renew().await;
         let next = keeper.pass(watcher.open_files()).await;

@@ -27,6 +27,7 @@ const MAX_PROBLEM: usize = 1000;
 
 pub struct Keeper {
     folder: PathBuf,
+    node: String,
     client: Client,
     /// The hash of the text that was last applied, and the objects of it that were refused.
     applied: BTreeMap<String, (u64, BTreeSet<Id>)>,
@@ -86,16 +87,16 @@ impl Survey {
 }
 
 impl Keeper {
-    pub fn new(folder: PathBuf, client: Client) -> Self {
+    pub fn new(folder: PathBuf, node: String, client: Client) -> Self {
         let (applied, missing_since, logged) = Default::default();
-        Self { folder, client, applied, missing_since, logged }
+        Self { folder, node, client, applied, missing_since, logged }
     }
 
     pub async fn pass(&mut self, written: BTreeSet<String>) -> Next {
-        let (path, client) = (self.folder.clone(), self.client.clone());
+        let (path, node, client) = (self.folder.clone(), self.node.clone(), self.client.clone());
         let folder = tokio::task::spawn_blocking(move || read::folder(&path, &written)).await;
         let outcome = async {
-            let mut records = Records::load(&client).await?;
+            let mut records = Records::load(&client, &node).await?;
             match folder.unwrap_or_else(|ended| Err(ended.into())) {
                 Ok(folder) => Ok::<_, Error>(self.follow(folder, &mut records).await),
                 Err(error) => {
@@ -122,7 +123,7 @@ impl Keeper {
         for file in &files - &survey.being_written {
             let mut record = records.get(&file);
             if self.may_prune(&file, &record, &mut survey) {
-                self.prune_file(&file, &mut record, &mut survey).await;
+                self.prune_file(&file, &mut record, &mut survey, records).await;
             }
             // On a full disk the other files must still have their turn, since pruning makes room.
             let problems = survey.problems.get(&file).into_iter().flatten().chain(survey.rivals.get(&file));
@@ -235,11 +236,11 @@ impl Keeper {
         left.is_zero()
     }
 
-    async fn prune_file(&mut self, file: &str, record: &mut Record, survey: &mut Survey) {
+    async fn prune_file(&mut self, file: &str, record: &mut Record, survey: &mut Survey, records: &mut Records<'_>) {
         let mut dropped = Vec::from_iter(&record.objects - survey.holds.get(file).unwrap_or(&BTreeSet::new()));
         dropped.sort_by_key(|id| std::cmp::Reverse(id.rank()));
         for id in dropped {
-            match self.drop_object(file, &id, survey).await {
+            match self.drop_object(file, &id, survey, records).await {
                 Ok(true) => drop(record.objects.remove(&id)),
                 Ok(false) => {}
                 Err(error) => survey.fail(file, format!("{id} is not pruned: {error}")),
@@ -248,7 +249,13 @@ impl Keeper {
     }
 
     /// Whether the file is rid of the object.
-    async fn drop_object(&mut self, file: &str, id: &Id, survey: &mut Survey) -> Result<bool, Error> {
+    async fn drop_object(
+        &mut self,
+        file: &str,
+        id: &Id,
+        survey: &mut Survey,
+        records: &mut Records<'_>,
+    ) -> Result<bool, Error> {
         let Some(collection) = self.client.discover(&id.api_version, &id.kind).await? else { return Ok(true) };
         let heir = survey
             .holds
@@ -264,6 +271,17 @@ impl Keeper {
             || survey.broken.iter().any(|text| mentions(text, id))
         {
             return Ok(false);
+        }
+        if records.other_holder(id, &collection).await?.is_some() {
+            // Servers that drop it at once must not each leave it to another, so each lets go and then looks again.
+            let mut record = records.get(file);
+            record.objects.remove(id);
+            records.put(file, record).await?;
+            if let Some(holder) = records.other_holder(id, &collection).await? {
+                let (path, key) = (self.path(file), id.key(&collection));
+                tracing::info!("{path}: {} {key} stays, as a manifest of the server {holder} has it", id.kind);
+                return Ok(true);
+            }
         }
         if let Some(outcome) = prune(&self.client, &collection, id).await? {
             tracing::info!("{}: {} {} {outcome}", self.path(file), id.kind, id.key(&collection));

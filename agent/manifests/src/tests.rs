@@ -15,6 +15,7 @@ use crate::{
 
 struct Site {
     top: tempfile::TempDir,
+    node: &'static str,
     client: Client,
     keeper: Keeper,
 }
@@ -27,9 +28,13 @@ fn maps(names: &str) -> String {
 impl Site {
     async fn new() -> Self {
         let api = Api::start(Arc::new(Sqlite::inline_in_memory()), Clock::system(), Random::seeded(1)).await.unwrap();
-        let (top, client) = (tempfile::tempdir().unwrap(), Client::new(api.transport(User::system("test"))));
+        Self::server("till", Client::new(api.transport(User::system("test"))))
+    }
+
+    fn server(node: &'static str, client: Client) -> Self {
+        let top = tempfile::tempdir().unwrap();
         fs::create_dir(top.path().join("manifests")).unwrap();
-        Self { keeper: Keeper::new(top.path().join("manifests"), client.clone()), top, client }
+        Self { keeper: Keeper::new(top.path().join("manifests"), node.into(), client.clone()), top, node, client }
     }
 
     fn path(&self, file: &str) -> PathBuf {
@@ -37,7 +42,7 @@ impl Site {
     }
 
     fn restart(&mut self) {
-        self.keeper = Keeper::new(self.path(""), self.client.clone());
+        self.keeper = Keeper::new(self.path(""), self.node.into(), self.client.clone());
     }
 
     /// Passes until no further one is due, and returns the ConfigMaps' names.
@@ -69,7 +74,7 @@ impl Site {
     }
 
     async fn problem(&self, file: &str) -> String {
-        Records::load(&self.client).await.unwrap().get(file).problem
+        Records::load(&self.client, self.node).await.unwrap().get(file).problem
     }
 
     async fn revision(&self) -> u64 {
@@ -97,7 +102,7 @@ async fn what_a_file_no_longer_holds_is_pruned_even_if_it_changed_while_the_serv
     site.restart();
     assert_eq!(site.remove("a.yaml").await, "d");
     assert_eq!(site.save("b.JSON", "{kind: List, items: []}").await, "");
-    assert_eq!(Records::load(&site.client).await.unwrap().files().count(), 0);
+    assert_eq!(Records::load(&site.client, site.node).await.unwrap().files().count(), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -224,7 +229,7 @@ async fn namespaces_come_first_whatever_their_file() {
 #[tokio::test]
 async fn the_watch_follows_files_links_and_a_folder_that_is_replaced() {
     let site = Site::new().await;
-    let task = tokio::spawn(crate::keep(site.top.path().join("manifests"), site.client.clone()));
+    let task = tokio::spawn(crate::keep(site.top.path().join("manifests"), "till".into(), site.client.clone()));
     let becomes = async |expected: &str| {
         let wait = async {
             while site.names(&kinds::CONFIG_MAP).await != expected {
@@ -247,4 +252,32 @@ async fn the_watch_follows_files_links_and_a_folder_that_is_replaced() {
     fs::rename(other, site.top.path().join("manifests")).unwrap();
     becomes("d").await;
     task.abort();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_prunes_only_what_was_in_its_own_folder_and_is_in_no_other() {
+    let mut first = Site::new().await;
+    let mut second = Site::server("scale", first.client.clone());
+    first.save("a.yaml", maps("a both")).await;
+    first.save("bad.yaml", "{broken").await;
+    assert_eq!(second.settle().await, "a both");
+    assert_eq!(second.save("a.yaml", maps("b both")).await, "a b both");
+    assert!(first.problem("bad.yaml").await.contains("line") && second.problem("bad.yaml").await.is_empty());
+    assert_eq!(second.remove("a.yaml").await, "a both");
+    assert_eq!(second.save("other.yaml", maps("both")).await, "a both");
+    first.remove("bad.yaml").await;
+    assert_eq!(first.remove("a.yaml").await, "both");
+    assert_eq!(second.remove("other.yaml").await, "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_all_servers_drop_at_once_is_pruned() {
+    let mut first = Site::new().await;
+    let mut second = Site::server("scale", first.client.clone());
+    for site in [&mut first, &mut second] {
+        site.save("a.yaml", maps("a b c")).await;
+        fs::write(site.path("a.yaml"), maps("a")).unwrap();
+    }
+    tokio::join!(first.settle(), second.settle());
+    assert_eq!(first.names(&kinds::CONFIG_MAP).await, "a");
 }
