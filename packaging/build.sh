@@ -4,7 +4,7 @@
 #   packaging/build.sh [--out FOLDER] [--features LIST] [x86_64 | aarch64]...
 #   packaging/build.sh [--out FOLDER] [--features LIST] --binary FILE
 #
-# The default is both architectures, into dist/. --binary packs FILE and builds nothing.
+# The default is both architectures with the feature etcd, into dist/. --binary packs FILE and builds nothing.
 # CARGO names the cargo to use, and SOURCE_DATE_EPOCH the files' date [default: that of the last commit].
 set -eu
 umask 022
@@ -144,7 +144,7 @@ pack() {
 here=$(cd "$(dirname "$0")" && pwd)
 top=$(dirname "$here")
 native=$(uname -m)
-out=$top/dist features='' given='' architectures=''
+out=$top/dist features=etcd given='' architectures=''
 while [ $# -gt 0 ]; do
     case $1 in
     --out | --features | --binary) [ $# -gt 1 ] || fail "$1 needs a value" ;;
