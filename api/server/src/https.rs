@@ -209,7 +209,8 @@ impl Peer {
         let user = self.user.as_ref().filter(|_| holder.as_ref().is_none_or(|holder| holder.is_current(&api.clock)));
         let (version, request) = (request.version(), request.map(|body| body.map_err(Into::into).boxed_unsync()));
         // This is for those who ask only for health. A node's certificate proves nothing until its key is checked.
-        if let Some(user) = user.filter(|user| connection.is_strangers() && user.node_name().is_none()) {
+        let is_person = |user: &&User| user.node_name().or(user.server_name()).is_none();
+        if let Some(user) = user.filter(is_person).filter(|_| connection.is_strangers()) {
             let _ = connection.claim(&api.traffic, &Account::of(user, false));
         }
         let (is_link, path) = (request.method() == Method::CONNECT, request.uri().path());

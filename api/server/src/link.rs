@@ -1,6 +1,8 @@
 //! The server's end of a node's link: requests to the node travel inside a CONNECT stream that the node opened.
+//!
+//! Another server opens the same kind of link, which leads to all its nodes.
 
-use std::{convert::Infallible, future::poll_fn, sync::Arc};
+use std::{convert::Infallible, future::poll_fn, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -17,7 +19,7 @@ use http::{HeaderMap, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use hyper_util::rt::TokioIo;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::sleep};
 
 use crate::{
     Api, Failure, User,
@@ -27,6 +29,9 @@ use crate::{
 };
 
 const MAX_HEAD: u32 = 16 << 10;
+/// How long a revoked node keeps a new connection, on which it is told so.
+const LAST_WORDS: Duration = Duration::from_secs(30);
+const STORE_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) async fn accept(
     api: &Api,
@@ -35,10 +40,14 @@ pub(crate) async fn accept(
     request: Request<Body>,
 ) -> Result<Response<Body>, Failure> {
     let user = authenticated(user)?;
-    let name =
-        user.node_name().ok_or_else(|| Failure::new(StatusCode::FORBIDDEN, "only a node may open a link"))?.to_owned();
-    require_enrolled(api, user).await?;
-    connection.claim(&api.traffic, &Account::of(user, false))?;
+    let (name, is_peer) = match (user.node_name(), user.server_name()) {
+        (Some(name), _) => require_enrolled(api, user).await.map(|()| (name.to_owned(), false))?,
+        (_, Some(name)) => (name.to_owned(), true),
+        _ => return Err(Failure::new(StatusCode::FORBIDDEN, "only a node may open a link")),
+    };
+    // Like a node, a server has connections of its own, which no crowd of users can take.
+    let account = if is_peer { Account::Node(user.name.as_str().into()) } else { Account::of(user, false) };
+    connection.claim(&api.traffic, &account)?;
     require_protocol(&name, request.headers())?;
     if request.uri().authority().is_none_or(|target| target != LINK_TARGET) {
         return Err(Failure::bad_request("this server does not know that version of the link; upgrade the server"));
@@ -53,7 +62,11 @@ pub(crate) async fn accept(
         builder.enable_push(false).max_header_list_size(MAX_HEAD).max_local_error_reset_streams(None);
         let (sender, connection) = builder.handshake(tunnel).await.ok()?;
         let link: Arc<dyn Transport> = Arc::new(Link(sender));
-        api.nodes.connect(&name, link.clone());
+        if is_peer {
+            api.nodes.connect_peer(&name, link.clone());
+        } else {
+            api.nodes.connect(&name, link.clone());
+        }
         let ended = connection.await;
         api.nodes.disconnect(&link);
         ended.ok()
@@ -67,16 +80,21 @@ pub(crate) fn require_protocol(node: &str, headers: &HeaderMap) -> Result<(), Fa
 }
 
 /// Returns when the user is a node that loses its key, so that the watches which it has open can be cut.
+/// It also returns when the store is lost, which sends the node to another server.
 pub(crate) async fn revocation(api: &Api, user: Option<&User>) {
-    if let Some((user, name)) = user.and_then(|user| Some((user, user.node_name()?))) {
-        // A node that is already revoked has no stream, and needs the connection to be told so.
-        if require_enrolled(api, user).await.is_ok() {
-            let Err(_) = follow(api, user, name).await;
-            return;
+    let Some((user, name)) = user.and_then(|user| Some((user, user.node_name()?))) else {
+        return std::future::pending().await;
+    };
+    loop {
+        match require_enrolled(api, user).await {
+            Ok(()) => break,
+            // A node that is already revoked has no stream.
+            Err(failure) if failure.code() == StatusCode::UNAUTHORIZED => return sleep(LAST_WORDS).await,
+            // Its requests get the store's error meanwhile. If the store returns, the connection is as good as any.
+            Err(_) => sleep(STORE_RETRY).await,
         }
-        return tokio::time::sleep(std::time::Duration::from_secs(30)).await;
     }
-    std::future::pending().await
+    let Err(_) = follow(api, user, name).await;
 }
 
 async fn follow(api: &Api, user: &User, name: &str) -> Result<Infallible, Failure> {

@@ -6,43 +6,82 @@ use coracle_client::{
     Transport,
     transport::{Body, TransportError},
 };
+use coracle_clock::Instant;
 use futures_util::future::BoxFuture;
 use http::{Response, StatusCode};
 use tokio::{sync::watch, time::timeout};
 
-use crate::Failure;
+use crate::{
+    Failure,
+    relay::{Peer, locate},
+};
 
 /// How long a request waits for a node to dial in, as it must after the server has restarted.
 const RECONNECTION: Duration = Duration::from_secs(5);
+/// Other servers do not tell when a node dials in there.
+const ASKING_AGAIN: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(crate) struct Nodes(watch::Sender<BTreeMap<String, Arc<dyn Transport>>>);
+pub(crate) struct Nodes(watch::Sender<Links>);
+
+#[derive(Default)]
+struct Links {
+    /// Each with the time at which it was opened.
+    nodes: BTreeMap<String, (Arc<dyn Transport>, Instant)>,
+    peers: BTreeMap<String, Arc<Peer>>,
+}
 
 impl Nodes {
     pub(crate) fn connect(&self, name: &str, link: Arc<dyn Transport>) {
-        self.0.send_modify(|links| drop(links.insert(name.to_owned(), link)));
+        self.0.send_modify(|links| drop(links.nodes.insert(name.to_owned(), (link, Instant::now()))));
     }
 
-    /// Forgets the link, unless the node has opened another since.
+    /// The link of another server, which leads to its nodes.
+    pub(crate) fn connect_peer(&self, name: &str, link: Arc<dyn Transport>) {
+        self.0.send_modify(|links| drop(links.peers.insert(name.to_owned(), Arc::new(Peer::new(link)))));
+    }
+
+    /// Forgets the link, unless the node or server has opened another since.
     pub(crate) fn disconnect(&self, link: &Arc<dyn Transport>) {
-        self.0.send_modify(|links| links.retain(|_, known| !Arc::ptr_eq(known, link)));
+        self.0.send_modify(|links| {
+            links.nodes.retain(|_, (known, _)| !Arc::ptr_eq(known, link));
+            links.peers.retain(|_, peer| !Arc::ptr_eq(&peer.link, link));
+        });
     }
 
-    pub(crate) fn link(&self, name: &str) -> Result<Arc<dyn Transport>, Failure> {
-        let absent = || {
-            Failure::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format_args!("node {name:?} is not connected; check that coracle runs there"),
-            )
-        };
-        self.0.borrow().get(name).cloned().ok_or_else(absent)
+    /// The node's link to this server, and its age.
+    pub(crate) fn local(&self, name: &str) -> Option<(Arc<dyn Transport>, Duration)> {
+        self.0.borrow().nodes.get(name).map(|(link, opened)| (link.clone(), opened.elapsed()))
+    }
+
+    /// The node's link to this server, or else a way through another.
+    pub(crate) async fn link(&self, name: &str) -> Option<Arc<dyn Transport>> {
+        if let Some((link, _)) = self.local(name) {
+            return Some(link);
+        }
+        let peers: Vec<_> = self.0.borrow().peers.values().cloned().collect();
+        locate(&peers, name).await
     }
 
     /// The same, but it gives an absent node a moment to connect.
     pub(crate) async fn reach(&self, name: &str) -> Result<Arc<dyn Transport>, Failure> {
-        let _ = timeout(RECONNECTION, self.0.subscribe().wait_for(|links| links.contains_key(name))).await;
-        self.link(name)
+        let mut changes = self.0.subscribe();
+        let search = async {
+            loop {
+                if let Some(link) = self.link(name).await {
+                    return link;
+                }
+                let pause = if self.0.borrow().peers.is_empty() { RECONNECTION } else { ASKING_AGAIN };
+                let _ = timeout(pause, changes.changed()).await;
+            }
+        };
+        timeout(RECONNECTION, search).await.map_err(|_| {
+            Failure::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format_args!("node {name:?} is not connected; check that coracle runs there"),
+            )
+        })
     }
 }
 

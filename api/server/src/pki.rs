@@ -24,7 +24,7 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 pub use crate::access::KEY_ANNOTATION;
 use crate::{
     User,
-    access::{MASTERS, NODE_PREFIX, NODES},
+    access::{MASTERS, NODE_PREFIX, NODES, SERVER_PREFIX, SERVERS},
 };
 
 const LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
@@ -38,6 +38,8 @@ pub enum Error {
     Mismatch,
     #[error("its certificate does not match its signature")]
     Altered,
+    #[error("the group {SERVERS} is reserved for servers; choose another")]
+    Reserved,
     #[error(transparent)]
     Certificate(#[from] rcgen::Error),
 }
@@ -137,6 +139,18 @@ impl Authority {
     }
 
     pub fn issue_client(&self, user: &str, group: &str, now: Timestamp) -> Result<Credential, Error> {
+        if group == SERVERS {
+            return Err(Error::Reserved);
+        }
+        self.issue_to(user, group, now)
+    }
+
+    /// What the server with this name shows to the others.
+    pub(crate) fn issue_peer(&self, name: &str, now: Timestamp) -> Result<Credential, Error> {
+        self.issue_to(&format!("{SERVER_PREFIX}{name}"), SERVERS, now)
+    }
+
+    fn issue_to(&self, user: &str, group: &str, now: Timestamp) -> Result<Credential, Error> {
         let mut parameters = CertificateParams::default();
         parameters.distinguished_name = subject(user, Some(group));
         self.issue(parameters, ExtendedKeyUsagePurpose::ClientAuth, now)
@@ -296,10 +310,11 @@ impl Holder {
     }
 
     /// Whether the dates let the certificate count. A node's always do: it is its Node that admits or revokes it, so
-    /// that no wrong clock and no time on a shelf can lock it out.
+    /// that no wrong clock and no time on a shelf can lock it out. So do a server's, whose key is never stored.
     pub(crate) fn is_current(&self, clock: &Clock) -> bool {
         let is_early = || clock.is_set() && clock.now() < self.term.began;
-        self.user.node_name().is_some() || !(clock.has_expired(self.term.ends) || is_early())
+        self.user.node_name().or(self.user.server_name()).is_some()
+            || !(clock.has_expired(self.term.ends) || is_early())
     }
 }
 

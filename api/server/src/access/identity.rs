@@ -90,6 +90,8 @@ async fn impersonate(api: &Api, caller: User, headers: &HeaderMap) -> Result<Use
     }
     needed.extend((!user.uid.is_empty()).then(|| leave(AUTHENTICATION, "uids", "", &user.uid)));
     if !caller.is_in(MASTERS) {
+        // The rights are followed by watches, and another server may just have changed them.
+        api.objects.0.catch_up().await?;
         // One look at the bindings settles most, however many groups and extras are asked for.
         let grants = grants(api, &caller, "").await?;
         let rules: Vec<_> = grants.rules().collect();

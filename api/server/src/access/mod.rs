@@ -32,6 +32,9 @@ use crate::{
 pub(crate) const MASTERS: &str = "system:masters";
 pub(crate) const NODES: &str = "system:nodes";
 pub(crate) const NODE_PREFIX: &str = "system:node:";
+/// The group of the certificates that servers show each other. It has no rights in the API.
+pub(crate) const SERVERS: &str = "coracle:servers";
+pub(crate) const SERVER_PREFIX: &str = "coracle:server:";
 const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
 #[derive(Default)]
@@ -67,6 +70,11 @@ impl User {
 
     pub(crate) fn node_name(&self) -> Option<&str> {
         self.name.strip_prefix(NODE_PREFIX).filter(|_| self.is_in(NODES))
+    }
+
+    /// Only a certificate makes a server: a token or impersonation gives no key.
+    pub(crate) fn server_name(&self) -> Option<&str> {
+        self.name.strip_prefix(SERVER_PREFIX).filter(|_| self.is_in(SERVERS) && self.key.is_some())
     }
 
     fn is_in(&self, group: &str) -> bool {

@@ -198,3 +198,26 @@ async fn an_agent_two_versions_ahead_is_told_to_upgrade_the_server() {
         assert_eq!(answer.unwrap_or_else(Failure::into_response).status(), code);
     }
 }
+
+#[tokio::test]
+async fn only_a_servers_certificate_opens_a_link_to_its_nodes_and_it_holds_at_any_date() {
+    let site = Site::boot_in(2030).await;
+    let (authority, now) = (&site.authority, in_year(2030));
+    let remote = |issued: Result<crate::pki::Credential, crate::pki::Error>| {
+        let issued = issued.unwrap();
+        site.remote(Some(Identity { certificate: issued.certificate.into(), key: issued.key.into() }))
+    };
+    let refusal = async |remote: &Remote| {
+        remote.open_link(site.api.transport(User::default())).await.err().map(|error| error.code())
+    };
+    assert!(authority.issue_client("coracle:server:b", "coracle:servers", now).is_err());
+    for user in [authority.issue_admin(now), authority.issue_client("coracle:server:b", "system:masters", now)] {
+        assert_eq!(refusal(&remote(user)).await, Some(Some(403)));
+    }
+    assert_eq!(refusal(&site.remote(None)).await, Some(Some(401)));
+
+    let peer = remote(authority.issue_peer("b", now));
+    site.api.clock.step(years(40));
+    assert_eq!(refusal(&peer).await, None);
+    assert_eq!(ask(&peer, "GET", "/api/v1/secrets").await.0, 403);
+}

@@ -96,7 +96,7 @@ async fn subjects(call: &Call<'_>) -> Result<Vec<Subject>, Failure> {
 async fn ask(api: &Api, node: &str) -> Option<NodeUsage> {
     let answer = async {
         let request = Request::get("/metrics").body(Bytes::new()).ok()?;
-        let answer = api.nodes.link(node).ok()?.send(request).await.ok().filter(|it| it.status().is_success())?;
+        let answer = api.nodes.link(node).await?.send(request).await.ok().filter(|it| it.status().is_success())?;
         serde_json::from_slice(&read_whole(answer.into_body(), MAX_ANSWER).await.ok()?).ok()
     };
     tokio::time::timeout(PATIENCE, answer).await.ok()?
