@@ -34,12 +34,13 @@ mod vigil;
 mod volume;
 mod workload;
 
-use std::{net::Ipv4Addr, sync::Arc};
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 
+use bytes::Bytes;
 use coracle_client::{Object, cache::Source};
 use coracle_model::kinds::{CONFIG_MAP, EVENT, KINDS, LEASE, NODE_LEASE_NAMESPACE, SECRET};
 use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core, policy, scheduling};
-use tokio::task::JoinSet;
+use tokio::{sync::watch, task::JoinSet};
 
 use self::driver::{Context, Controller};
 
@@ -47,17 +48,20 @@ pub struct Settings {
     /// The network of which each node gets a /24: an address and the length of its prefix.
     pub pod_cidr: (Ipv4Addr, u8),
     pub service_cidr: (Ipv4Addr, u8),
-    /// The server's own node, and the port and the address on which the API listens. That may be 0.0.0.0.
-    pub server: (String, std::net::SocketAddr),
+    /// The port on which every server listens.
+    pub api_port: u16,
+    /// The encoded [`Card`](coracle_model::servers::Card) of each living server, by its node. Empty until that is known.
+    pub servers: watch::Receiver<BTreeMap<String, Bytes>>,
     /// The certificate that pods are to trust the server by, in PEM form.
     pub authority: String,
 }
 
-/// The default networks, and a server that is no node.
+/// The default networks, and no known server.
 impl Default for Settings {
     fn default() -> Self {
         let (pod_cidr, service_cidr) = ((Ipv4Addr::new(10, 42, 0, 0), 16), (Ipv4Addr::new(10, 43, 0, 0), 16));
-        Self { pod_cidr, service_cidr, server: (String::new(), ([0; 4], 6443).into()), authority: String::new() }
+        let servers = watch::channel(BTreeMap::new()).1;
+        Self { pod_cidr, service_cidr, api_port: 6443, servers, authority: String::new() }
     }
 }
 

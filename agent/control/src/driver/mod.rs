@@ -14,7 +14,10 @@ use coracle_client::{
 };
 use coracle_clock::{Clock, Instant, Random};
 use coracle_vitals::{Counter, Durations, Gauge, Pulses, Step};
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream, FuturesUnordered},
+};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -57,6 +60,11 @@ pub trait Controller: Send + Sync + 'static {
 
     /// Names the keys that a change concerns. It runs with the cache locked, for every change of every kind.
     fn observe(&self, change: &Change, view: &View, enqueue: &mut dyn FnMut(Target));
+
+    /// Names the keys that are concerned by what happens outside the cache.
+    fn prompts(&self) -> BoxStream<'static, Target> {
+        stream::empty().boxed()
+    }
 
     /// Plans from the cache and carries the plan out. The object may be gone.
     async fn sync(&self, target: &Target, turn: &Turn<'_>) -> Result<(), Error>;
@@ -105,6 +113,7 @@ impl Turn<'_> {
 /// Runs a controller, from the moment the cache is filled until the future is dropped.
 pub async fn drive(controller: Arc<dyn Controller>, mut context: Context) {
     context.recorder = context.recorder.signed(controller.name(), None);
+    let mut prompts = controller.prompts().fuse();
     context.cache.filled().await;
     let shared = Arc::new((Mutex::new(Queue::new(controller.error_policy())), Notify::new()));
     context.cache.subscribe({
@@ -137,6 +146,7 @@ pub async fn drive(controller: Arc<dyn Controller>, mut context: Context) {
             biased;
             Some((target, outcome, wake_at)) = syncs.next() => queue.lock().finish(target, outcome, wake_at, Instant::now()),
             () = added.notified() => {}
+            Some(target) = prompts.next() => queue.lock().add(target),
             () = tokio::time::sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
         }
         tokio::task::consume_budget().await;

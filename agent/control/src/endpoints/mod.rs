@@ -36,7 +36,7 @@ pub(crate) fn controllers(settings: &crate::Settings) -> Vec<Arc<dyn Controller>
     vec![
         Arc::new(EndpointController::default()),
         Arc::new(own::OwnServices::new(settings)),
-        Arc::new(balancer::Balancer::new(settings.server.1.port())),
+        Arc::new(balancer::Balancer::new(settings.api_port)),
     ]
 }
 

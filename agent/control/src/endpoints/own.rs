@@ -1,8 +1,12 @@
-//! Brings back the cluster's own two Services when they are deleted, and points `default/kubernetes` at the server.
+//! Brings back the cluster's own two Services when they are deleted, and points `default/kubernetes` at the living servers.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr},
+};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use coracle_client::{
     Error, Object, ObjectKey, Write,
     cache::{Change, Target, View},
@@ -11,6 +15,11 @@ use coracle_model::{
     kinds::{ENDPOINT_SLICE, ENDPOINTS, SERVICE},
     network::{DNS_SERVICE, SERVICE_NAME_LABEL, SYSTEM_NAMESPACE},
     own_services::{self, API_PORT_NAME, API_SERVICE},
+    servers::Card,
+};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
 };
 use k8s_openapi::{
     api::{
@@ -20,6 +29,7 @@ use k8s_openapi::{
     apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
 };
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::{addresses_of, is_api, members::is_routable, send, slices::SKIP_MIRROR};
 use crate::{
@@ -29,8 +39,8 @@ use crate::{
 
 pub(super) struct OwnServices {
     range: (Ipv4Addr, u8),
-    node: String,
-    listening: SocketAddr,
+    port: u16,
+    servers: watch::Receiver<BTreeMap<String, Bytes>>,
     /// What the name server's Service last had. Running pods go on asking there.
     dns_address: Mutex<Option<String>>,
 }
@@ -41,7 +51,7 @@ pub(super) enum Reach {
     At(Ipv4Addr),
     /// It listens on no address that a pod could use.
     Nowhere,
-    /// Its Node has not told yet, so what is stored stays.
+    /// Its Node has not told yet.
     Unknown,
 }
 
@@ -63,6 +73,10 @@ fn address_of(node: &Node) -> Option<Ipv4Addr> {
     Some((network.to_bits() | 1).into())
 }
 
+fn api() -> Target {
+    Target::of::<Service>(ObjectKey::new(API_SERVICE.0, API_SERVICE.1))
+}
+
 #[async_trait]
 impl Controller for OwnServices {
     fn name(&self) -> &'static str {
@@ -71,8 +85,7 @@ impl Controller for OwnServices {
 
     fn observe(&self, change: &Change, view: &View, enqueue: &mut dyn FnMut(Target)) {
         let Some(object) = change.latest() else { return };
-        let api = || Target::of::<Service>(ObjectKey::new(API_SERVICE.0, API_SERVICE.1));
-        if let Some(nodes) = change.of::<Node>().filter(|_| object.name() == self.node) {
+        if let Some(nodes) = change.of::<Node>().filter(|_| self.servers.borrow().contains_key(object.name())) {
             if nodes.old.as_deref().and_then(address_of) != nodes.new.as_deref().and_then(address_of) {
                 enqueue(api());
             }
@@ -88,29 +101,42 @@ impl Controller for OwnServices {
         [api(), dns].into_iter().filter(|it| view.object(&SERVICE, &it.key).is_none()).for_each(enqueue);
     }
 
+    fn prompts(&self) -> BoxStream<'static, Target> {
+        let next = |mut servers: watch::Receiver<_>| async { servers.changed().await.ok().map(|()| (api(), servers)) };
+        stream::unfold(self.servers.clone(), next).boxed()
+    }
+
     async fn sync(&self, target: &Target, turn: &Turn<'_>) -> Result<(), Error> {
         let key = &target.key;
         let Some(service) = turn.context.cache.view().get::<Service>(key) else { return self.restore(key, turn).await };
         if !is_api(key) {
             return Ok(());
         }
-        let (reach, endpoints, slice) = {
+        let cards = Card::read_all(&self.servers.borrow());
+        let Some(first) = cards.values().next() else { return Ok(()) };
+        let (mut servers, mut are_all_known) = (BTreeSet::new(), true);
+        let (endpoints, slice) = {
             let view = turn.context.cache.view();
-            let node = view.get::<Node>(&ObjectKey::cluster(&self.node));
-            (reach(self.listening.ip(), node.as_deref()), view.get::<Endpoints>(key), view.get::<EndpointSlice>(key))
+            for (node, card) in &cards {
+                match reach(card.listen.ip(), view.get::<Node>(&ObjectKey::cluster(node)).as_deref()) {
+                    Reach::At(address) => drop(servers.insert(address)),
+                    Reach::Nowhere => {}
+                    Reach::Unknown => are_all_known = false,
+                }
+            }
+            (view.get::<Endpoints>(key), view.get::<EndpointSlice>(key))
         };
-        let servers = match reach {
-            Reach::At(address) => Some(address),
-            Reach::Nowhere => None,
-            Reach::Unknown => return Ok(()),
-        };
-        let writes = plan(&service, servers.as_slice(), self.listening.port(), endpoints.as_deref(), slice.as_deref());
+        // What is stored is a better guess than nothing.
+        if servers.is_empty() && !are_all_known {
+            return Ok(());
+        }
+        let writes = plan(&service, &servers, self.port, endpoints.as_deref(), slice.as_deref());
         send(&writes, turn).await?;
-        if servers.is_none() && !writes.is_empty() {
+        if servers.is_empty() && !writes.is_empty() {
             let message = format!(
                 "Pods cannot reach the API, which listens only on {}; let it listen on 0.0.0.0 or on an IPv4 address of \
                  the machine's network",
-                self.listening
+                first.listen
             );
             tracing::warn!("{key}: {message}");
             turn.context.recorder.warning(&*service, "Unreachable", message);
@@ -121,8 +147,8 @@ impl Controller for OwnServices {
 
 impl OwnServices {
     pub(super) fn new(settings: &Settings) -> Self {
-        let (node, listening) = settings.server.clone();
-        Self { range: settings.service_cidr, node, listening, dns_address: Mutex::default() }
+        let (port, servers) = (settings.api_port, settings.servers.clone());
+        Self { range: settings.service_cidr, port, servers, dns_address: Mutex::default() }
     }
 
     async fn restore(&self, key: &ObjectKey, turn: &Turn<'_>) -> Result<(), Error> {
@@ -144,7 +170,7 @@ impl OwnServices {
 /// The writes that send the Service's traffic to `port` of these servers.
 fn plan(
     service: &Service,
-    servers: &[Ipv4Addr],
+    servers: &BTreeSet<Ipv4Addr>,
     port: u16,
     stored_endpoints: Option<&Endpoints>,
     stored_slice: Option<&EndpointSlice>,

@@ -1,7 +1,10 @@
 use std::time::Duration;
 
+use bytes::Bytes;
+use coracle_model::servers::Card;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use super::{own::Reach, *};
 use crate::{
@@ -28,16 +31,29 @@ fn reachable(address: &str) -> Value {
     json!({"addresses": [{"type": "InternalIP", "address": address}]})
 }
 
+fn cards(servers: &[(&str, &str)]) -> BTreeMap<String, Bytes> {
+    let card = |listen: &str| Card {
+        listen: listen.parse().unwrap(),
+        pod_network: String::new(),
+        service_network: String::new(),
+    };
+    servers.iter().map(|(node, listen)| ((*node).to_owned(), card(listen).encode().into())).collect()
+}
+
 /// With the nodes `n1`, which is the server, and `n2`.
 async fn start(listening: &str) -> Cluster {
+    let api_port = listening.parse::<std::net::SocketAddr>().unwrap().port();
+    start_with(Settings { api_port, servers: watch::channel(cards(&[("n1", listening)])).1, ..Settings::default() })
+        .await
+}
+
+async fn start_with(settings: Settings) -> Cluster {
     let mut cluster = Cluster::start().await;
     for (name, address) in [("n1", "192.0.2.1"), ("n2", "192.0.2.2")] {
         cluster.create(node(name).label("topology.kubernetes.io/zone", name).build()).await;
         cluster.patch_status::<Node>(name, reachable(address)).await;
     }
-    for controller in
-        controllers(&Settings { server: ("n1".into(), listening.parse().unwrap()), ..Settings::default() })
-    {
+    for controller in controllers(&settings) {
         cluster.spawn(driver::drive(controller, cluster.context.clone()));
     }
     cluster.settle().await;
@@ -256,6 +272,34 @@ async fn the_own_services_follow_the_server_and_come_back() {
     assert_eq!(listed(&closed, "kubernetes").await, [""; 0]);
     assert_eq!(closed.events("Unreachable").await.len(), 1);
     assert_silent(&closed).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_api_service_lists_the_living_servers() {
+    let (members, servers) = watch::channel(BTreeMap::new());
+    let cluster = start_with(Settings { servers, ..Settings::default() }).await;
+    assert_eq!(listed(&cluster, "kubernetes").await, [""; 0]);
+    let any = "0.0.0.0:6443";
+    for (case, living, hosts) in [
+        ("the first", &[("n1", any)][..], &[1][..]),
+        ("a second", &[("n1", any), ("n2", any)], &[1, 2]),
+        ("not known", &[], &[1, 2]),
+        ("only one whose Node is yet to come", &[("n3", any)], &[1, 2]),
+        ("such a one does not keep the dead listed", &[("n2", any), ("n3", any)], &[2]),
+        ("one on loopback", &[("n1", "127.0.0.1:6443"), ("n2", any), ("n3", "192.0.2.3:6443")], &[2, 3]),
+    ] {
+        members.send_replace(cards(living));
+        let expected: Vec<_> = hosts.iter().map(|host| format!("192.0.2.{host} [6443] ready")).collect();
+        assert_eq!(listed(&cluster, "kubernetes").await, expected, "{case}");
+    }
+    cluster.patch_status::<Node>("n2", reachable("192.0.2.9")).await;
+    assert_eq!(listed(&cluster, "kubernetes").await, ["192.0.2.3 [6443] ready", "192.0.2.9 [6443] ready"]);
+    assert!(cluster.events("Unreachable").await.is_empty());
+
+    cluster.faults.forget_calls();
+    members.send_modify(|_| {});
+    cluster.run_for(Duration::from_secs(3600)).await;
+    assert_eq!(cluster.faults.writes().len(), 0);
 }
 
 async fn ingress(cluster: &Cluster, name: &str) -> Vec<String> {
