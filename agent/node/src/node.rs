@@ -65,6 +65,7 @@ pub struct Node {
     options: Arc<Options>,
     reports: Reports,
     is_retired: watch::Sender<bool>,
+    cluster: Arc<Watched<Option<Arc<ClusterMap>>>>,
     relinked: Arc<Watched<()>>,
     halt_by: Arc<Watched<Option<Instant>>>,
     /// Whether every stored pod has its worker.
@@ -77,7 +78,7 @@ pub(crate) struct Context {
     pub facts: Facts,
     pub place: Watched<Place>,
     /// None until the node's record or the server has told, and the machine has been set up by it.
-    pub cluster: Watched<Option<Arc<ClusterMap>>>,
+    pub cluster: Arc<Watched<Option<Arc<ClusterMap>>>>,
     /// Changes when the server answers again after it had not.
     pub relinked: Arc<Watched<()>>,
     /// Changes whenever the heartbeat wakes, for what shares its timer.
@@ -100,11 +101,12 @@ pub(crate) struct Place {
 impl Node {
     pub fn new(mut options: Options) -> Self {
         options.recorder = options.recorder.signed("kubelet", Some(&options.name));
-        let (reports, relinked, halt_by, has_recovered) = Default::default();
+        let (reports, cluster, relinked, halt_by, has_recovered) = Default::default();
         Self {
             options: Arc::new(options),
             reports,
             is_retired: watch::Sender::new(false),
+            cluster,
             relinked,
             halt_by,
             has_recovered,
@@ -116,12 +118,12 @@ impl Node {
         let options = &self.options;
         let place = Watched::new(Place { address: options.machine.address(), pod_subnet: None });
         let (facts, relinked, shelf) = (options.machine.facts().await?, self.relinked.clone(), Shelf::default());
-        let ((cluster, heartbeats, pressure, evictions), halt_by) = (Default::default(), self.halt_by.clone());
+        let ((heartbeats, pressure, evictions), halt_by) = (Default::default(), self.halt_by.clone());
         let context = Arc::new(Context {
             options: options.clone(),
             facts,
             place,
-            cluster,
+            cluster: self.cluster.clone(),
             relinked,
             heartbeats,
             shelf,
@@ -200,6 +202,11 @@ impl Node {
     /// The connection to the server is new: whatever waits to try again does so now.
     pub fn relink(&self) {
         self.relinked.send_modify(|()| {});
+    }
+
+    /// The cluster's Services and nodes, as the node last heard of them.
+    pub fn cluster(&self) -> &Watched<Option<Arc<ClusterMap>>> {
+        &self.cluster
     }
 
     /// Serves the API server the logs, commands and ports of the node's pods.
