@@ -51,7 +51,7 @@ struct State {
 }
 
 impl Bridge {
-    /// Touches nothing.
+    /// Touches nothing, but takes the name server's sockets if systemd has passed any.
     pub fn new() -> Self {
         Self {
             state: Arc::default(),

@@ -2,14 +2,23 @@
 
 use std::{
     fs::File,
+    io::IoSliceMut,
     net::{Ipv4Addr, UdpSocket},
+    os::{
+        fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
+        unix::net::UnixDatagram,
+    },
+    process::Command,
     thread,
     time::Duration,
 };
 
 use coracle_testkit::{Registry, TestImage};
 use k8s_openapi::api::core::v1::{Pod, Service};
-use nix::sched::{CloneFlags, setns};
+use nix::{
+    sched::{CloneFlags, setns},
+    sys::socket::{ControlMessageOwned, MsgFlags, recvmsg},
+};
 use serde_json::json;
 
 use crate::harness::*;
@@ -28,13 +37,45 @@ fn socket_in_network_of(pid: &str) -> UdpSocket {
 
 /// None if the query gets no answer, and Some(None) if the name has no address. A refusal fails the test.
 fn look_up(socket: &UdpSocket) -> Option<Option<Ipv4Addr>> {
-    let mut reply = [0; 512];
     socket.send(QUERY).unwrap();
+    answer(socket)
+}
+
+fn answer(socket: &UdpSocket) -> Option<Option<Ipv4Addr>> {
+    let mut reply = [0; 512];
     let length = match socket.recv(&mut reply) {
         Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => return None,
         outcome => outcome.unwrap(),
     };
     Some((reply[7] == 1).then(|| Ipv4Addr::from(*reply[..length].last_chunk::<4>().unwrap())))
+}
+
+/// Plays systemd's part: starts coracle, kills it once it has stored its sockets, and returns those.
+fn store_sockets(site: &Site) -> [OwnedFd; 2] {
+    let manager = UnixDatagram::bind(site.path("notify")).unwrap();
+    manager.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
+    let mut command = site.command(&["server"]);
+    command.env("NOTIFY_SOCKET", site.path("notify"));
+    let _process = site.start(command);
+    loop {
+        let (mut text, mut control) = ([0; 512], nix::cmsg_space!([RawFd; 2]));
+        let mut parts = [IoSliceMut::new(&mut text)];
+        let message =
+            recvmsg::<()>(manager.as_raw_fd(), &mut parts, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC).unwrap();
+        if let Some(ControlMessageOwned::ScmRights(fds)) = message.cmsgs().unwrap().next() {
+            assert!(text.starts_with(b"FDSTORE=1\n"));
+            // SAFETY: the descriptors have just arrived, and nothing else owns them.
+            return [fds[0], fds[1]].map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
+        }
+    }
+}
+
+fn start_with_sockets(site: &Site, [first, second]: [OwnedFd; 2]) -> Process {
+    let (plain, mut shell) = (site.command(&["server"]), Command::new("/bin/sh"));
+    let script = r#"LISTEN_PID=$$ LISTEN_FDS=2 exec "$0" server 3<&0 4>&1 </dev/null >/dev/null"#;
+    shell.args(["-c", script]).arg(plain.get_program()).stdin(first).stdout(second);
+    shell.env_clear().envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    site.start(shell)
 }
 
 #[tokio::test]
@@ -71,6 +112,22 @@ async fn a_pod_finds_a_service_by_name_and_only_waits_while_coracle_is_down() {
         *server = Server::start(&site, &[]).await;
         assert_eq!(while_down, Some(None));
         assert_eq!(eventually("the name is back", async || look_up(&socket)?).await, address);
+
+        // The name must be in the stored map, which answers first.
+        let is_stored =
+            || std::fs::read(site.path("data/node/records/node")).unwrap().windows(3).any(|it| it == b"web");
+        eventually("the map is stored", async || is_stored().then_some(())).await;
+        server.kill();
+        let queued = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            let (stored, client) = (store_sockets(&site), socket_in_network_of(value("pid ")));
+            client.connect((value("nameserver "), 53)).unwrap();
+            client.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+            client.send(QUERY).unwrap();
+            let _process = start_with_sockets(&site, stored);
+            answer(&client)
+        }));
+        *server = Server::start(&site, &[]).await;
+        assert_eq!(queued.ok(), Some(Some(Some(address))), "a query that is sent once, during a restart, is answered");
     })
     .await;
 }

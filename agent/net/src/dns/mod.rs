@@ -4,6 +4,7 @@
 mod answer;
 mod quota;
 mod serve;
+mod store;
 mod stream;
 mod upstream;
 mod wire;
@@ -18,7 +19,11 @@ use tokio::{
     task::JoinSet,
 };
 
-use self::{serve::Responder, upstream::Upstream};
+use self::{
+    serve::Responder,
+    store::{Sockets, Store},
+    upstream::Upstream,
+};
 use crate::{ClusterMap, Error};
 
 /// On the bridge's address. The rules lead the map's `dns_address` here, as port 53 may be another program's.
@@ -29,6 +34,7 @@ pub const CLUSTER_DOMAIN: &str = "cluster.local";
 pub struct Server {
     resolver_file: PathBuf,
     resolver_port: u16,
+    store: parking_lot::Mutex<Store>,
     listening: Mutex<Option<Listening>>,
 }
 
@@ -40,7 +46,8 @@ struct Listening {
 
 impl Default for Server {
     fn default() -> Self {
-        Self { resolver_file: "/etc/resolv.conf".into(), resolver_port: 53, listening: None.into() }
+        let store = Store::from_environment().into();
+        Self { resolver_file: "/etc/resolv.conf".into(), resolver_port: 53, store, listening: None.into() }
     }
 }
 
@@ -55,7 +62,7 @@ impl Server {
             return Ok(());
         }
         *listening = None;
-        *listening = Some(self.listen(address, map).await.map_err(|cause| {
+        *listening = Some(self.listen(address, map).map_err(|cause| {
             let remedy = match cause.kind() {
                 io::ErrorKind::AddrInUse => "; stop the program that has this port",
                 _ => "",
@@ -65,12 +72,14 @@ impl Server {
         Ok(())
     }
 
-    async fn listen(&self, address: SocketAddr, map: Arc<ClusterMap>) -> io::Result<Listening> {
-        // The listener has SO_REUSEADDR, so the connections of an earlier run are not in its way.
-        let (socket, listener) = (UdpSocket::bind(address).await?, TcpListener::bind(address).await?);
+    fn listen(&self, address: SocketAddr, map: Arc<ClusterMap>) -> io::Result<Listening> {
+        let Sockets { datagrams, connections, are_inherited } = self.store.lock().open(address)?;
+        datagrams.set_nonblocking(true)?;
+        connections.set_nonblocking(true)?;
+        let (socket, listener) = (UdpSocket::from_std(datagrams)?, TcpListener::from_std(connections)?);
         let upstream = Upstream::new(self.resolver_file.clone(), self.resolver_port, Random::system());
         let (responder, mut tasks) = (Arc::new(Responder::new(map, upstream, Random::system())), JoinSet::new());
-        tasks.spawn(responder.clone().serve_datagrams(socket));
+        tasks.spawn(responder.clone().serve_datagrams(socket, are_inherited));
         tasks.spawn(responder.clone().serve_connections(listener));
         Ok(Listening { address, responder, _tasks: tasks })
     }

@@ -13,7 +13,7 @@ use tokio::{
     net::{TcpListener, TcpStream, UdpSocket},
     sync::mpsc,
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -34,6 +34,9 @@ pub const MAX_CONNECTIONS_EACH: usize = 32;
 pub const IDLE_TIME: Duration = Duration::from_secs(10);
 /// An error such as a lack of descriptors would come again at once.
 const ERROR_PAUSE: Duration = Duration::from_millis(100);
+/// Queries that queued during a restart come all at once, mostly from clients that have given up. For this long, one
+/// that exceeds a quota is dropped, so that its client asks again, where a refusal would fail the lookup.
+pub const BACKLOG_TIME: Duration = Duration::from_secs(1);
 
 pub struct Responder {
     pub map: Mutex<Arc<ClusterMap>>,
@@ -46,6 +49,7 @@ pub struct Responder {
 enum Reply {
     None,
     Now(Vec<u8>),
+    OverQuota(Vec<u8>),
     Later(Box<Errand>, Share),
 }
 
@@ -56,7 +60,8 @@ impl Responder {
         Self { map: map.into(), upstream, random, forwards, connections }
     }
 
-    pub async fn serve_datagrams(self: Arc<Self>, socket: UdpSocket) {
+    pub async fn serve_datagrams(self: Arc<Self>, socket: UdpSocket, has_backlog: bool) {
+        let backlog_ends = has_backlog.then(|| Instant::now() + BACKLOG_TIME);
         let (socket, mut tasks) = (Arc::new(socket), JoinSet::new());
         let mut packet = Vec::with_capacity(MAX_DATAGRAM.into());
         // The runtime tries no send until it has seen the socket writable.
@@ -75,7 +80,8 @@ impl Responder {
             // A reply that finds the socket's buffer full is dropped, as waiting would hold up the other clients.
             match self.admit(source).map_or(Reply::None, |client| self.reply(&packet, client, Transport::Udp)) {
                 Reply::None => {}
-                Reply::Now(reply) => drop(socket.try_send_to(&reply, source)),
+                Reply::OverQuota(_) if backlog_ends.is_some_and(|end| Instant::now() < end) => {}
+                Reply::Now(reply) | Reply::OverQuota(reply) => drop(socket.try_send_to(&reply, source)),
                 Reply::Later(errand, share) => {
                     let (this, socket) = (self.clone(), socket.clone());
                     tasks.spawn(async move {
@@ -115,7 +121,7 @@ impl Responder {
                 while tasks.try_join_next().is_some() {}
                 match self.reply(&packet, client, Transport::Tcp) {
                     Reply::None => break,
-                    Reply::Now(reply) => drop(sender.send(reply).await),
+                    Reply::Now(reply) | Reply::OverQuota(reply) => drop(sender.send(reply).await),
                     Reply::Later(errand, share) => {
                         let (this, sender) = (self.clone(), sender.clone());
                         tasks.spawn(async move {
@@ -152,7 +158,7 @@ impl Responder {
             Step::Reply(reply) => Reply::Now(reply),
             Step::Ask(errand) => match self.forwards.take(client) {
                 Some(share) => Reply::Later(errand, share),
-                None => Reply::Now(errand.fail(code::REFUSED)),
+                None => Reply::OverQuota(errand.fail(code::REFUSED)),
             },
         }
     }

@@ -13,7 +13,7 @@ use crate::{
     Subnet,
     dns::{
         PORT, Server,
-        serve::{IDLE_TIME, MAX_CONNECTIONS_EACH, MAX_FORWARDS_EACH},
+        serve::{BACKLOG_TIME, IDLE_TIME, MAX_CONNECTIONS_EACH, MAX_FORWARDS_EACH},
         stream,
         wire::code::*,
     },
@@ -42,7 +42,7 @@ impl Bench {
         let resolver_port = first.local_addr().unwrap().port();
         let second = UdpSocket::bind((at(subnet, 11), resolver_port)).await.unwrap();
         let resolver_file = std::env::temp_dir().join(format!("coracle-resolv-{}", Random::system().uuid()));
-        let server = Server { resolver_file, resolver_port, listening: None.into() };
+        let server = Server { resolver_file, resolver_port, store: Default::default(), listening: None.into() };
         let this = Self { server, subnet, resolvers: [first, second] };
         this.use_resolvers(resolvers);
         this.follow(map()).await;
@@ -56,6 +56,13 @@ impl Bench {
 
     async fn follow(&self, map: ClusterMap) {
         self.server.ensure(Arc::new(ClusterMap { subnet: Some(self.subnet), ..map })).await.unwrap();
+    }
+
+    /// Stops the server, and leaves it sockets at `address` as systemd would.
+    async fn stop_and_bequeath(&self, address: SocketAddr) {
+        self.server.listening.lock().await.take().unwrap()._tasks.shutdown().await;
+        let sockets = (std::net::TcpListener::bind(address).unwrap(), std::net::UdpSocket::bind(address).unwrap());
+        self.server.store.lock().inherited = vec![sockets.0.into(), sockets.1.into()];
     }
 
     fn address(&self) -> SocketAddr {
@@ -144,6 +151,33 @@ async fn the_server_follows_the_map_and_its_subnet_and_leaves_its_port_free() {
     drop(bench);
     sleep(Duration::from_millis(10)).await;
     assert_eq!(next.ensure(map).await, Ok(()));
+}
+
+#[tokio::test]
+async fn what_queued_on_inherited_sockets_is_answered_and_never_refused() {
+    let bench = Bench::new(&[10]).await;
+    bench.stop_and_bequeath(bench.address()).await;
+    let mut forwarded = Vec::new();
+    for number in 0..=MAX_FORWARDS_EACH {
+        forwarded.push(bench.send(&format!("{number}.test")).await);
+    }
+    let (client, mut connection) = (bench.send("web.@").await, bench.connect(2).await);
+    bench.follow(map()).await;
+    assert_eq!(outcome(client).await, (NO_ERROR, 1));
+    assert!(forwarded.into_iter().all(is_silent));
+    assert_eq!(ask_on(&mut connection, "web.@").await, Some((NO_ERROR, 1)));
+    sleep(BACKLOG_TIME).await;
+    assert_eq!(outcome(bench.send("more.test").await).await, (REFUSED, 0));
+}
+
+#[tokio::test]
+async fn inherited_sockets_of_another_subnet_are_closed() {
+    let bench = Bench::new(&[]).await;
+    let former = (at(bench.subnet, 129), PORT).into();
+    bench.stop_and_bequeath(former).await;
+    bench.follow(map()).await;
+    assert_eq!(outcome(bench.send("web.@").await).await, (NO_ERROR, 1));
+    assert!(UdpSocket::bind(former).await.is_ok() && TcpListener::bind(former).await.is_ok());
 }
 
 #[tokio::test]
