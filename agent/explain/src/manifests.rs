@@ -9,6 +9,8 @@ use crate::{gather, text::clean};
 
 #[derive(Serialize)]
 pub struct Problem {
+    /// The server that has the file.
+    pub node: String,
     pub path: String,
     pub problem: String,
 }
@@ -22,7 +24,8 @@ pub async fn problems(client: &Client) -> Result<Vec<Problem>, crate::Error> {
     };
     let problem = |record: &ConfigMap| {
         let text = |key| Some(clean(record.data.as_ref()?.get(key)?)).filter(|text| !text.is_empty());
-        Some(Problem { path: text("path")?, problem: text("problem")? })
+        let node = clean(record.metadata.labels.as_ref()?.get(MANIFEST)?);
+        Some(Problem { node, path: text("path")?, problem: text("problem")? })
     };
     let mut problems: Vec<_> = records.iter().filter_map(problem).collect();
     problems.sort_by(|one, other| one.path.cmp(&other.path));

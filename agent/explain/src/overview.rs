@@ -175,8 +175,8 @@ impl fmt::Display for Overview {
             many => writeln!(f, "{many} things need attention, worst first:")?,
         }
         let (files, other_files) = manifests.split_at(manifests.len().min(SHOWN / 2));
-        for Problem { path, problem } in files {
-            writeln!(f, "  manifest {path}\n{:11}{}", "", cut(problem, 4 * COLUMNS))?;
+        for Problem { node, path, problem } in files {
+            writeln!(f, "  manifest {path} on {node}\n{:11}{}", "", cut(problem, 4 * COLUMNS))?;
         }
         let (shown, rest) = trouble.split_at(trouble.len().min(SHOWN - files.len() - applications.len() / 2));
         for Trouble { health, summary, command, .. } in shown {

@@ -38,12 +38,17 @@ impl<'a> Records<'a> {
         Ok(Self { client, node, stored: maps.into_iter().filter_map(decode).collect() })
     }
 
-    /// Another server that lists the object at this moment.
+    /// Another server that lists the object at this moment. One whose Node has been deleted is retired.
     pub async fn other_holder(&self, id: &Id, collection: &Collection) -> Result<Option<String>, Error> {
         let maps = list(self.client, format!("{MANIFEST},{MANIFEST}!={}", self.node)).await?;
-        let mut others = maps.into_iter().filter_map(decode).map(|(_, stored)| stored);
-        let found = others.find(|(_, record)| record.objects.iter().any(|it| it.is_same(id, collection)));
-        Ok(found.and_then(|(map, _)| node_of(&map).map(str::to_owned)))
+        for (_, (map, record)) in maps.into_iter().filter_map(decode) {
+            if let Some(node) = node_of(&map).filter(|_| record.objects.iter().any(|it| it.is_same(id, collection)))
+                && self.client.get_metadata(&kinds::NODE, &ObjectKey::cluster(node)).await?.is_some()
+            {
+                return Ok(Some(node.to_owned()));
+            }
+        }
+        Ok(None)
     }
 
     pub fn files(&self) -> impl Iterator<Item = &String> {

@@ -5,6 +5,7 @@ use coracle_clock::{Clock, Random};
 use coracle_model::{Kind, kinds};
 use coracle_server::{Api, User};
 use coracle_store::Sqlite;
+use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -28,10 +29,12 @@ fn maps(names: &str) -> String {
 impl Site {
     async fn new() -> Self {
         let api = Api::start(Arc::new(Sqlite::inline_in_memory()), Clock::system(), Random::seeded(1)).await.unwrap();
-        Self::server("till", Client::new(api.transport(User::system("test"))))
+        Self::server("till", Client::new(api.transport(User::system("test")))).await
     }
 
-    fn server(node: &'static str, client: Client) -> Self {
+    async fn server(node: &'static str, client: Client) -> Self {
+        let registration = json!({"metadata": {"name": node}});
+        client.write(&Write::create_value(&kinds::NODE, ObjectKey::cluster(node), &registration)).await.unwrap();
         let top = tempfile::tempdir().unwrap();
         fs::create_dir(top.path().join("manifests")).unwrap();
         Self { keeper: Keeper::new(top.path().join("manifests"), node.into(), client.clone()), top, node, client }
@@ -257,7 +260,7 @@ async fn the_watch_follows_files_links_and_a_folder_that_is_replaced() {
 #[tokio::test(start_paused = true)]
 async fn a_server_prunes_only_what_was_in_its_own_folder_and_is_in_no_other() {
     let mut first = Site::new().await;
-    let mut second = Site::server("scale", first.client.clone());
+    let mut second = Site::server("scale", first.client.clone()).await;
     first.save("a.yaml", maps("a both")).await;
     first.save("bad.yaml", "{broken").await;
     assert_eq!(second.settle().await, "a both");
@@ -271,9 +274,20 @@ async fn a_server_prunes_only_what_was_in_its_own_folder_and_is_in_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_retired_server_keeps_nothing_from_being_pruned() {
+    let mut first = Site::new().await;
+    let mut second = Site::server("scale", first.client.clone()).await;
+    first.save("a.yaml", maps("a both")).await;
+    second.save("a.yaml", maps("both")).await;
+    let node: Node = first.client.get_as(&kinds::NODE, &ObjectKey::cluster("scale")).await.unwrap().unwrap();
+    first.client.write(&Write::delete(&node)).await.unwrap();
+    assert_eq!(first.save("a.yaml", maps("a")).await, "a");
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_all_servers_drop_at_once_is_pruned() {
     let mut first = Site::new().await;
-    let mut second = Site::server("scale", first.client.clone());
+    let mut second = Site::server("scale", first.client.clone()).await;
     for site in [&mut first, &mut second] {
         site.save("a.yaml", maps("a b c")).await;
         fs::write(site.path("a.yaml"), maps("a")).unwrap();

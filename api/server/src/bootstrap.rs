@@ -97,8 +97,10 @@ async fn ensure_dns_service(api: &Api) -> Result<(), Failure> {
         api.objects.write(kind, &key, Write::Delete { expect: stored.revision }).await?;
     }
     let mut service = own_services::dns(api.settings.service_cidr);
-    if api.allocate(kind, &mut service, None, false).await.is_err() {
-        service["spec"]["clusterIP"].take();
+    match api.allocate(kind, &mut service, None, false).await {
+        Err(failure) if failure.code() != StatusCode::UNPROCESSABLE_ENTITY => return Err(failure),
+        Err(_) => drop(service["spec"]["clusterIP"].take()),
+        Ok(()) => {}
     }
     match create::built_in(api, kind, service).await {
         // The range is full, and only a running server lets anybody make room.

@@ -67,11 +67,23 @@ pub(crate) async fn accept(
         } else {
             api.nodes.connect(&name, link.clone());
         }
-        let ended = connection.await;
+        tokio::select! {
+            biased;
+            _ = connection => {}
+            Some(()) = departure(&api, &name), if is_peer => {}
+        }
         api.nodes.disconnect(&link);
-        ended.ok()
+        Some(())
     });
     Ok(Response::new(full("")))
+}
+
+/// Returns when the server leaves the members. That tells of a paused or cut-off one much sooner than pings do.
+async fn departure(api: &Api, server: &str) -> Option<()> {
+    let mut members = api.objects.0.members();
+    // Its link may come before the news that it has joined.
+    members.wait_for(|members| members.contains_key(server)).await.map(drop).ok()?;
+    members.wait_for(|members| !members.contains_key(server)).await.map(drop).ok()
 }
 
 pub(crate) fn require_protocol(node: &str, headers: &HeaderMap) -> Result<(), Failure> {

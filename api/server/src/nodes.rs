@@ -55,13 +55,11 @@ impl Nodes {
         self.0.borrow().nodes.get(name).map(|(link, opened)| (link.clone(), opened.elapsed()))
     }
 
-    /// The node's link to this server, or else a way through another.
+    /// The node's youngest link, be it to this server or to another.
     pub(crate) async fn link(&self, name: &str) -> Option<Arc<dyn Transport>> {
-        if let Some((link, _)) = self.local(name) {
-            return Some(link);
-        }
+        let (own, age) = self.local(name).unzip();
         let peers: Vec<_> = self.0.borrow().peers.values().cloned().collect();
-        locate(&peers, name).await
+        locate(&peers, name, age).await.or(own)
     }
 
     /// The same, but it gives an absent node a moment to connect.

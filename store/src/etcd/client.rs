@@ -178,23 +178,24 @@ impl Client {
             (place, timeout(ATTEMPT, self.probe(place)).await.unwrap_or_else(|_| Err(silent())))
         };
         let (mut attempts, mut causes) = (FuturesUnordered::from_iter((0..endpoints.len()).map(attempt)), Vec::new());
+        let mut unusable = None;
         while let Some((place, outcome)) = attempts.next().await {
             match outcome {
                 Ok(Ok(line)) => return Ok((place, line)),
-                Ok(Err(why)) => {
-                    return Err(Error::Unavailable(format!("cannot use etcd at {}: {why}", endpoints[place])));
-                }
+                Ok(Err(why)) => unusable = Some(format!("cannot use etcd at {}: {why}", endpoints[place])),
                 Err(fault) => causes.push(format!("{}: {fault}", endpoints[place])),
             }
         }
         causes.sort();
-        Err(Error::Unavailable(format!(
-            "no member of etcd reaches a quorum ({}); check that most of them run, their network and the certificates",
-            causes.join("; ")
-        )))
+        Err(Error::Unavailable(unusable.unwrap_or_else(|| {
+            format!(
+                "no member of etcd reaches a quorum ({}); check that most of them run, their network and the certificates",
+                causes.join("; ")
+            )
+        })))
     }
 
-    /// The inner error is about the data, of which every member would say the same.
+    /// The inner error is about the data. Only this address may have it, if its member was set up anew by mistake.
     async fn probe(&self, place: usize) -> Result<Result<Line, String>, Fault> {
         let (base, newest) = *self.newest.lock();
         let channel = Channel::open(&self.datastore.endpoints[place], self.datastore.tls.as_ref()).await?;

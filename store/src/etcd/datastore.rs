@@ -128,10 +128,15 @@ impl Replacement {
         self.settle(IN_FLIGHT).await
     }
 
-    pub async fn finish(mut self) -> Result<(), Error> {
-        self.settle(0).await?;
-        self.begin(opening(&self.charter, self.base));
+    /// What is added after this gets higher revisions than all that was added before.
+    pub async fn flush(&mut self) -> Result<(), Error> {
         self.settle(0).await
+    }
+
+    pub async fn finish(mut self) -> Result<(), Error> {
+        self.flush().await?;
+        self.begin(opening(&self.charter, self.base));
+        self.flush().await
     }
 
     fn begin(&self, operations: Vec<Operation>) {

@@ -21,6 +21,8 @@ use crate::{Error, Event, Revision, cursor::Published, history::History};
 const REPLAY: i64 = 1000;
 /// After this long without etcd, watches end, so that their clients look for a server that has it.
 const SILENCE: Duration = Duration::from_secs(5);
+/// etcd cuts a backlog into pieces by its `--max-request-bytes`, which it advises to keep under 10 MiB.
+const MAX_FRAGMENT: usize = 64 << 20;
 
 pub struct Feed {
     state: Mutex<State>,
@@ -96,6 +98,10 @@ impl Feed {
             is_live |= entry.key.starts_with(LIVE.as_bytes());
             // The head comes after the entry, so a revision that was cut in two is read again, and its entry skipped.
             if entry.key == HEAD {
+                if revision > state.revision {
+                    // It came without its entry: a compaction at the revision of a deletion takes that deletion.
+                    state.history.restart(revision);
+                }
                 (position.after, state.revision) = (number, state.revision.max(revision));
             }
             let Some(key) = layout::key_at(&entry.key).filter(|_| revision > state.revision) else { continue };
@@ -149,6 +155,7 @@ async fn follow(shared: &Shared, line: &Line, position: &mut Position) -> Result
         let follow = Follow { key, end, from: position.after + 1, with_previous: true, in_fragments: true };
         let opened = timeout(ATTEMPT, line.channel.stream(wire::WATCH, &WatchRequest { follow })).await;
         let mut stream = opened.map_err(|_| Fault::Member("it does not answer".into()))??;
+        stream.limit = MAX_FRAGMENT;
         loop {
             let Changes { is_cancelled, compacted_to, reason, changes } = stream.next().await?;
             if compacted_to > position.after {
@@ -162,7 +169,6 @@ async fn follow(shared: &Shared, line: &Line, position: &mut Position) -> Result
             if changes.is_empty() | feed.apply(era, changes, position)? {
                 shared.session.stir();
             }
-
             position.broken_since = None;
         }
     }

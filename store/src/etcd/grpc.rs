@@ -128,7 +128,7 @@ impl Channel {
             return Err(Fault::Member(format!("it answers {}, so it may not be etcd", response.status())));
         }
         check_status(response.headers())?;
-        Ok(Stream { body: response.into_body(), buffer: BytesMut::new() })
+        Ok(Stream { body: response.into_body(), buffer: BytesMut::new(), limit: MAX_MESSAGE })
     }
 }
 
@@ -151,6 +151,8 @@ impl<M: Message> Encode for M {
 pub(super) struct Stream {
     body: Incoming,
     buffer: BytesMut,
+    /// The largest message that is taken.
+    pub limit: usize,
 }
 
 impl Stream {
@@ -162,7 +164,7 @@ impl Stream {
         loop {
             if let Some(mut head) = self.buffer.get(1..5) {
                 let length = head.get_u32() as usize;
-                if length > MAX_MESSAGE {
+                if length > self.limit {
                     return Err(Fault::Oversized(length));
                 }
                 if self.buffer.len() >= 5 + length {

@@ -46,7 +46,7 @@ impl Session {
 }
 
 pub async fn keep_lease(shared: Arc<Shared>) {
-    let (mut id, mut expires) = (None, Instant::now());
+    let (mut id, mut expires, mut is_told) = (None, Instant::now(), false);
     let publish = |lease| shared.session.lease.send_if_modified(|known| std::mem::replace(known, lease) != lease);
     loop {
         let sent = Instant::now();
@@ -61,11 +61,18 @@ pub async fn keep_lease(shared: Arc<Shared>) {
         match outcome {
             Ok(lease) => {
                 (id, expires) = (Some(lease.id).filter(|_| lease.seconds > 0), sent + LIFETIME);
+                is_told = false;
                 publish(id);
                 sleep(if id.is_some() { RENEWAL } else { Duration::ZERO }).await;
             }
             Err(error) => {
-                tracing::debug!("renewing the lease: {error}");
+                match error {
+                    Error::Full(_) if !is_told => {
+                        tracing::warn!("this server cannot lead or be listed: {error}");
+                        is_told = true;
+                    }
+                    _ => tracing::debug!("renewing the lease: {error}"),
+                }
                 if Instant::now() >= expires {
                     publish(None);
                 }

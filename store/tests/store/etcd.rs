@@ -166,10 +166,12 @@ async fn without_etcd_everything_fails_and_then_resumes_but_an_unanswered_write_
 }
 
 #[tokio::test]
-async fn a_member_that_refuses_or_is_silent_is_passed_over() {
-    let site = site!();
+async fn a_member_that_refuses_is_silent_or_is_empty_is_passed_over() {
+    let (site, empty) = (site!(), Member::start(&[]));
+    eventually(async || datastore(&empty).contents().await).await;
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let urls = ["http://127.0.0.1:1".into(), format!("http://{}", silent.local_addr().unwrap()), site.member.url()];
+    let silent_url = format!("http://{}", silent.local_addr().unwrap());
+    let urls = ["http://127.0.0.1:1".into(), silent_url, empty.url(), site.member.url()];
     let store = Etcd::open(Datastore::new(urls.map(|url| url.parse().unwrap()).into(), None), "ours", "two");
     let written = put(&store, "c:a", "1").await;
     assert_eq!(site.store.get(&key("c:a")).await, Ok(Some(version("1", written))));
@@ -232,6 +234,23 @@ async fn a_watch_that_missed_what_was_compacted_ends_rather_than_skips() {
     let (next, two) = (put(store, "c:a", "4").await, site.join("two"));
     assert_eq!(replay(&two, "c:", old, next).await, Err(Error::Gone(old)));
     assert_eq!(replay(&two, "c:", kept, next).await, Ok(vec![next]));
+}
+
+#[tokio::test]
+async fn a_backlog_is_followed_in_pieces_as_large_as_etcd_makes_them() {
+    if !Member::is_available() {
+        return;
+    }
+    let member = Member::start(&["--max-request-bytes=10000000"]);
+    eventually(async || datastore(&member).found(&charter("ours")).await).await;
+    let store = Etcd::open(datastore(&member), "ours", "one");
+    for name in 0..8 {
+        put(&store, &format!("c:{name}"), vec![0; 1 << 20]).await;
+    }
+    let (before, last) = (put(&store, "d:a", "1").await, put(&store, "d:a", "2").await);
+    let two = Etcd::open(datastore(&member), "ours", "two");
+    eventually(async || two.catch_up().await).await;
+    assert_eq!(replay(&two, "d:", before, last).await, Ok(vec![last]));
 }
 
 #[tokio::test]

@@ -74,7 +74,12 @@ impl NodeMonitor {
             watched.silence.look(Instant::now())
         };
         match self.with(node, look) {
-            Some(None) => give_up(node, turn).await,
+            // A store that refuses this, as a full etcd does, has refused the heartbeats too.
+            Some(None) => give_up(node, turn).await.inspect_err(|error| {
+                if error.code() == Some(507) {
+                    self.with(node, |watched| watched.silence = Vigil::begin(Instant::now(), health::grace(node)));
+                }
+            }),
             Some(Some(rest)) => {
                 turn.wake_after(rest);
                 Ok(())

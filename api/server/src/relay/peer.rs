@@ -46,8 +46,8 @@ type Use = (HeaderValue, bool);
 /// One stream's room on a peer's link, which is given back when this is dropped.
 struct Place(Arc<Peer>, Use);
 
-/// A way to the node through the server that has its youngest link.
-pub(crate) async fn locate(peers: &[Arc<Peer>], node: &str) -> Option<Arc<dyn Transport>> {
+/// A way to the node through the server that has its youngest link, unless this one's `own` is younger.
+pub(crate) async fn locate(peers: &[Arc<Peer>], node: &str, own: Option<Duration>) -> Option<Arc<dyn Transport>> {
     let node = HeaderValue::from_str(node).ok()?;
     // As tasks the questions outlive this call, so that a late answer still clears its server's name.
     let ask = |(index, peer): (usize, &Arc<Peer>)| {
@@ -56,7 +56,8 @@ pub(crate) async fn locate(peers: &[Arc<Peer>], node: &str) -> Option<Arc<dyn Tr
     };
     let mut answers: FuturesUnordered<_> = peers.iter().enumerate().map(ask).collect();
     let mut silent: BTreeMap<_, _> = peers.iter().enumerate().collect();
-    let (mut youngest, mut deadline) = (None, Instant::now() + 2 * PATIENCE);
+    let mut youngest = own.map(|age| (age, None));
+    let mut deadline = Instant::now() + if own.is_some() { GRACE } else { 2 * PATIENCE };
     while youngest.is_none() || silent.values().any(|peer| !peer.is_late.load(Ordering::Relaxed)) {
         let Ok(Some(Ok((index, age)))) = timeout_at(deadline, answers.next()).await else {
             silent.values().for_each(|peer| peer.is_late.store(true, Ordering::Relaxed));
@@ -64,11 +65,11 @@ pub(crate) async fn locate(peers: &[Arc<Peer>], node: &str) -> Option<Arc<dyn Tr
         };
         silent.remove(&index);
         if let Some(age) = age {
-            youngest = youngest.into_iter().chain([(age, index)]).min();
+            youngest = youngest.into_iter().chain([(Duration::from_millis(age), Some(index))]).min();
             deadline = deadline.min(Instant::now() + GRACE);
         }
     }
-    Some(Arc::new(Relayed { peer: peers.get(youngest?.1)?.clone(), node }))
+    Some(Arc::new(Relayed { peer: peers.get(youngest?.1?)?.clone(), node }))
 }
 
 impl Peer {

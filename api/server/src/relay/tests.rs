@@ -50,17 +50,15 @@ async fn read(api: &Api, node: &str) -> Bytes {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_local_link_comes_first_and_then_the_youngest() {
+async fn the_youngest_link_is_used_wherever_it_ends() {
     let [here, b, c] = servers();
     offer("b", &b, &here);
     offer("c", &c, &here);
-    for (server, word) in [(&b, "b"), (&c, "c"), (&b, "b again"), (&here, "here")] {
+    for (server, word) in [(&b, "b"), (&c, "c"), (&b, "b again"), (&here, "here"), (&c, "c again")] {
         sleep(Duration::from_secs(1)).await;
         server.connect_node("n", Arc::new(Echo(word)));
         assert_eq!(read(&here, "n").await, format!("{word} /logs?a=b"));
     }
-    c.connect_node("n", Arc::new(Echo("c again")));
-    assert_eq!(read(&here, "n").await, "here /logs?a=b");
 }
 
 #[tokio::test(start_paused = true)]
