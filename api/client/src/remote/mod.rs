@@ -2,6 +2,8 @@
 
 mod date;
 pub mod duplex;
+mod failover;
+mod hearing;
 mod kubeconfig;
 mod link;
 pub mod protocol;
@@ -10,7 +12,7 @@ mod trust;
 
 use std::{
     io,
-    net::{Shutdown, SocketAddr, UdpSocket},
+    net::{IpAddr, Shutdown, SocketAddr, UdpSocket},
     os::fd::{AsFd, BorrowedFd},
     str::FromStr,
     sync::Arc,
@@ -20,20 +22,17 @@ use std::{
 use async_trait::async_trait;
 use bytes::Bytes;
 use coracle_clock::Instant;
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use http::{HeaderValue, Request, Response, Uri, header::AUTHORIZATION, uri::Authority};
+use futures_util::StreamExt;
+use hearing::{Heard, Hearing};
+use http::{HeaderValue, Request, Response, StatusCode, Uri, header::AUTHORIZATION, uri::Authority};
 use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 pub use kubeconfig::Kubeconfig;
 pub use link::{LINK_STREAM_WINDOW, LINK_STREAMS, LINK_WINDOW};
 use resolver::Resolver;
-use rustls::pki_types::ServerName;
-use tokio::{
-    net::TcpStream,
-    sync::Mutex,
-    time::{sleep, timeout},
-};
+use rustls::pki_types::{InvalidDnsNameError, ServerName};
+use tokio::{net::TcpStream, sync::Mutex, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 pub use trust::{Identity, Trust};
 
@@ -43,7 +42,7 @@ use crate::{
 };
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
-/// The head start that each of the server's addresses has on the next.
+/// The head start that each server, and each of a server's addresses, has on the next.
 const STAGGER: Duration = Duration::from_millis(250);
 /// A connection that is silent this long is pinged, and given up if that gets no answer. Heartbeats come more often,
 /// so a healthy link carries no pings. Without this, a cut link would be retried at the kernel's ever slower pace.
@@ -88,38 +87,63 @@ impl ServerUrl {
     pub fn host(&self) -> &str {
         self.0.host().trim_matches(['[', ']'])
     }
+
+    fn name(&self) -> Result<ServerName<'static>, InvalidDnsNameError> {
+        self.host().to_owned().try_into()
+    }
 }
 
 pub struct Remote {
     url: ServerUrl,
-    name: ServerName<'static>,
+    /// The cluster's other servers, by address.
+    others: parking_lot::Mutex<Vec<ServerUrl>>,
+    resolver: Mutex<Resolver>,
     trust: Trust,
     tls: parking_lot::Mutex<TlsConnector>,
     authorization: Option<HeaderValue>,
     prepare_socket: fn(BorrowedFd<'_>),
     /// Held while dialling, so that all who wait share the one connection, or the one failure.
     line: Mutex<Line>,
+    /// Held while a better server is looked for. It has the time before which that is not done again.
+    search: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
 struct Line {
-    resolver: Resolver,
-    open: Option<Connection>,
+    open: Option<Arc<Connection>>,
+    /// The server of the latest connection.
+    last: Option<ServerUrl>,
     /// How and when the last dial failed.
     failure: Option<(TransportError, Instant)>,
 }
 
+impl Line {
+    fn take_up(&mut self, connection: Connection) -> Arc<Connection> {
+        (self.last, self.failure) = (Some(connection.url.clone()), None);
+        self.open.insert(Arc::new(connection)).clone()
+    }
+}
+
 struct Connection {
+    url: ServerUrl,
+    heard: Heard,
     sender: http2::SendRequest<Full<Bytes>>,
     /// A second handle, by which the connection can be ended under those who use it.
     socket: std::net::TcpStream,
 }
 
+impl Connection {
+    fn hang_up(&self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}
+
 impl Remote {
     /// It uses the process's default TLS provider.
     pub fn new(url: ServerUrl, trust: Trust, identity: Option<Identity>) -> Result<Self, BoxError> {
-        let (name, tls) = (ServerName::try_from(url.host().to_owned())?, connector(&trust, identity)?.into());
-        Ok(Self { url, name, trust, tls, authorization: None, prepare_socket: |_| {}, line: Mutex::default() })
+        url.name()?;
+        let (tls, (others, resolver, line, search)) = (connector(&trust, identity)?.into(), Default::default());
+        Ok(Self { url, others, resolver, trust, tls, authorization: None, prepare_socket: |_| {}, line, search })
     }
 
     /// Sends a bearer token with every request.
@@ -142,7 +166,7 @@ impl Remote {
 
     /// Ends the connection if this machine has lost the address that it was made from, and tells whether it did.
     pub async fn hang_up_if_moved(&self) -> bool {
-        let is_moved = |open: &mut Connection| {
+        let is_moved = |open: &mut Arc<Connection>| {
             let bound = open.socket.local_addr().and_then(|mut own| {
                 own.set_port(0);
                 UdpSocket::bind(own)
@@ -150,13 +174,12 @@ impl Remote {
             bound.is_err_and(|error| error.kind() == io::ErrorKind::AddrNotAvailable)
         };
         let moved = self.line.lock().await.open.take_if(is_moved);
-        moved.map(|open| open.socket.shutdown(Shutdown::Both)).is_some()
+        moved.map(|open| open.hang_up()).is_some()
     }
 
     /// Whether the server's certificate also holds for those who come by `other`. That address is not dialled.
     pub async fn answers_to(self, other: &ServerUrl) -> Result<bool, BoxError> {
-        let renamed = Self { name: ServerName::try_from(other.host().to_owned())?, ..self };
-        match renamed.dial(&mut Resolver::default()).await {
+        match self.dial(&self.url, other).await {
             Err(TransportError::Untrusted(_)) => Ok(false),
             outcome => Ok(outcome.map(|_| true)?),
         }
@@ -166,36 +189,47 @@ impl Remote {
         if let Some(bearer) = &self.authorization {
             request.headers_mut().insert(AUTHORIZATION, bearer.clone());
         }
+        let open = self.connection().await?;
+        let answer = open.sender.clone().send_request(request.map(Full::new));
+        let outcome = tokio::select! {
+            biased;
+            outcome = answer => outcome,
+            never = self.leave_when_silent(&open) => match never {},
+        };
+        if outcome.as_ref().is_ok_and(|response| response.status() == StatusCode::SERVICE_UNAVAILABLE) {
+            Box::pin(self.leave(&open, "cannot serve requests")).await;
+        }
         let broken =
-            |error| TransportError::Reset(format!("the connection to {} broke: {}", self.url, root_cause(&error)));
-        self.sender().await?.send_request(request.map(Full::new)).await.map_err(broken)
+            |error| TransportError::Reset(format!("the connection to {} broke: {}", open.url, root_cause(&error)));
+        outcome.map_err(broken)
     }
 
-    async fn sender(&self) -> Result<http2::SendRequest<Full<Bytes>>, TransportError> {
+    async fn connection(&self) -> Result<Arc<Connection>, TransportError> {
         let (asked, mut line) = (Instant::now(), self.line.lock().await);
         line.open.take_if(|open| open.sender.is_closed());
         match &*line {
-            Line { open: Some(open), .. } => return Ok(open.sender.clone()),
+            Line { open: Some(open), .. } => return Ok(open.clone()),
             Line { failure: Some((error, at)), .. } if asked < *at => return Err(error.clone()),
             _ => {}
         }
-        let outcome = Box::pin(self.dial(&mut line.resolver)).await;
-        line.failure = outcome.as_ref().err().map(|error| (error.clone(), Instant::now()));
-        Ok(line.open.insert(outcome?).sender.clone())
+        let outcome = Box::pin(self.dial_any(line.last.as_ref())).await;
+        let connection = outcome.inspect_err(|error| line.failure = Some((error.clone(), Instant::now())))?;
+        let former = line.last.as_ref().unwrap_or(&self.url);
+        if *former != connection.url {
+            tracing::info!("the server at {} is used instead of the one at {former}", connection.url);
+        }
+        Ok(line.take_up(connection))
     }
 
     /// The first address at which the right server answers. A refused certificate is the failure most worth telling.
-    async fn race(&self, addresses: Vec<SocketAddr>) -> io::Result<TlsStream<TcpStream>> {
-        let attempt = |(place, address): (u32, SocketAddr)| async move {
-            if place > 0 {
-                sleep(STAGGER * place).await;
-            }
+    async fn race(&self, addresses: Vec<SocketAddr>, name: &ServerName<'static>) -> io::Result<TlsStream<Hearing>> {
+        let attempt = |address: SocketAddr| async move {
             let (stream, tls) = (TcpStream::connect(address).await?, self.tls.lock().clone());
             stream.set_nodelay(true)?;
             (self.prepare_socket)(stream.as_fd());
-            tls.connect(self.name.clone(), stream).await
+            tls.connect(name.clone(), Hearing(stream, Heard::now())).await
         };
-        let mut attempts: FuturesUnordered<_> = (0..).zip(addresses).map(attempt).collect();
+        let mut attempts = failover::staggered(addresses.into_iter().map(attempt));
         let mut failure = io::Error::other("its name has no address");
         while let Some(outcome) = attempts.next().await {
             match outcome {
@@ -207,18 +241,24 @@ impl Remote {
         Err(failure)
     }
 
-    async fn dial(&self, resolver: &mut Resolver) -> Result<Connection, TransportError> {
-        let port = self.url.0.port_u16().unwrap_or(443);
-        let refused =
-            |why: &dyn std::fmt::Display| TransportError::Refused(format!("cannot connect to {}: {why}", self.url));
-        let addresses = timeout(DIAL_TIMEOUT, resolver.resolve(self.url.host(), port)).await;
+    /// Connects to `url`, where the certificate must hold for the host of `named`.
+    async fn dial(&self, url: &ServerUrl, named: &ServerUrl) -> Result<Connection, TransportError> {
+        let refused = |why: &dyn std::fmt::Display| TransportError::Refused(format!("cannot connect to {url}: {why}"));
+        let (name, port) = (named.name().map_err(|error| refused(&error))?, url.0.port_u16().unwrap_or(443));
+        let addresses = match url.host().parse::<IpAddr>() {
+            Ok(address) => Ok(Ok(vec![(address, port).into()])),
+            Err(_) => timeout(DIAL_TIMEOUT, async { self.resolver.lock().await.resolve(url.host(), port).await }).await,
+        };
         let addresses = addresses.map_err(|_| refused(&"DNS does not answer"))?.map_err(|error| refused(&error))?;
-        let stream = timeout(DIAL_TIMEOUT, self.race(addresses)).await.map_err(|_| refused(&"it does not answer"))?;
+        let stream =
+            timeout(DIAL_TIMEOUT, self.race(addresses, &name)).await.map_err(|_| refused(&"it does not answer"))?;
         let stream = stream.map_err(|error| match distrust(&error) {
-            Some(why) => TransportError::Untrusted(trust::describe(&self.url, why)),
+            Some(why) => TransportError::Untrusted(trust::describe(url, why)),
             None => refused(&error),
         })?;
-        let socket = stream.get_ref().0.as_fd().try_clone_to_owned().map_err(|error| refused(&error))?.into();
+        let Hearing(socket, heard) = stream.get_ref().0;
+        let (socket, heard) =
+            (socket.as_fd().try_clone_to_owned().map_err(|error| refused(&error))?.into(), heard.clone());
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
             .timer(TokioTimer::new())
@@ -229,7 +269,7 @@ impl Remote {
         let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(|error| refused(&error))?;
         // It ends with the connection, or once nothing uses it.
         tokio::spawn(connection);
-        Ok(Connection { sender, socket })
+        Ok(Connection { url: url.clone(), heard, sender, socket })
     }
 }
 

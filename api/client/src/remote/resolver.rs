@@ -5,7 +5,7 @@
 
 use std::{
     io,
-    net::{IpAddr, SocketAddr, ToSocketAddrs},
+    net::{SocketAddr, ToSocketAddrs},
     time::Duration,
 };
 
@@ -26,10 +26,7 @@ pub(super) struct Resolver {
 
 impl Resolver {
     pub(super) async fn resolve(&mut self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-        match host.parse::<IpAddr>() {
-            Ok(address) => Ok(vec![(address, port).into()]),
-            Err(_) => self.ask(|| look_up(host.to_owned(), port)).await,
-        }
+        self.ask(|| look_up(host.to_owned(), port)).await
     }
 
     async fn ask(&mut self, begin: impl FnOnce() -> Lookup) -> io::Result<Vec<SocketAddr>> {
