@@ -2,6 +2,7 @@
 
 mod addresses;
 mod link;
+mod servers;
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use coracle_client::{Client, Recorder};
 use coracle_clock::Clock;
 use coracle_vitals::Pulses;
 
+use self::servers::Servers;
 use crate::{
     Fatal,
     cli::AgentOptions,
@@ -32,6 +34,8 @@ pub async fn run(options: AgentOptions, pulses: Pulses) -> Result<(), Fatal> {
     process::crypto_provider();
     let enrolment = Enrolment::ensure(&data, &options, &server).await?;
     let remote = Arc::new(enrolment.remote(&server)?.with_sockets(link::prepare_socket));
+    let servers = Servers::load(&data.join(servers::FILE));
+    remote.set_servers(&servers.addresses);
     let (client, (recorder, delivery)) = (Client::new(remote.clone()), Recorder::new(Clock::system()));
     let wires = node::Wires { client: client.clone(), recorder, pulses };
     let local = node::Local::build(enrolment.name.clone(), Default::default(), data.clone(), registries, wires)?;
@@ -42,5 +46,6 @@ pub async fn run(options: AgentOptions, pulses: Pulses) -> Result<(), Fatal> {
     tokio::select! {
         outcome = local.run() => outcome,
         never = connected => match never {},
+        never = servers.keep(&local.node, &remote, data.join(servers::FILE)) => match never {},
     }
 }

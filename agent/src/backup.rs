@@ -1,5 +1,7 @@
 //! `coracle backup` and `coracle restore`.
 
+#[cfg(feature = "etcd")]
+mod etcd;
 mod format;
 mod restore;
 mod save;
@@ -9,9 +11,7 @@ use std::path::PathBuf;
 
 use coracle_server::pki::{Authority, Credential};
 
-use crate::{Fatal, cli::FolderOptions, data_dir, session::print};
-
-const AUTHORITY: &str = "pki/ca.pem";
+use crate::{Fatal, cli::FolderOptions, credentials::AUTHORITY, data_dir, datastore::DatastoreOptions, session::print};
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -32,7 +32,11 @@ pub struct RestoreArgs {
     #[command(flatten)]
     folder: FolderOptions,
 
-    /// Replace the state and keys that the data folder has. They are kept in a folder inside it
+    #[command(flatten)]
+    datastore: DatastoreOptions,
+
+    /// Replace the state and keys that the data folder has, which are kept in a folder inside it. With --datastore,
+    /// also delete the cluster that etcd holds
     #[arg(long)]
     force: bool,
 }
@@ -42,13 +46,17 @@ pub fn backup(BackupArgs { file, folder }: BackupArgs) -> Result<(), Fatal> {
     print(&format!("Saved {objects} objects, the keys and the manifests to {}. Keep it secret.", file.display()))
 }
 
-pub fn restore(RestoreArgs { file, folder, force }: RestoreArgs) -> Result<(), Fatal> {
+pub fn restore(RestoreArgs { file, folder, datastore, force }: RestoreArgs) -> Result<(), Fatal> {
     let data = data_dir::path(folder.data_dir)?;
-    let restore::Restored { objects, kept } = restore::run(&file, &data, force)?;
+    let restore::Restored { objects, kept, remarks } = restore::run(&file, &data, &datastore, force)?;
+    let next = if datastore.is_given() {
+        "Start the server with this --datastore and the other settings that it had, and then the other servers."
+    } else {
+        "Start the server with the settings that it had, less any --datastore. Every other server must stay stopped."
+    };
     let kept = kept.map(|folder| format!(" What was there is in {}.", folder.display())).unwrap_or_default();
     print(&format!(
-        "Restored {objects} objects, the keys and the manifests to {}.{kept}\n\
-         Start the server with the settings that it had, and never beside the one that it replaces.",
+        "Restored {objects} objects, the keys and the manifests to {}.{kept}{remarks}\n{next}",
         data.display()
     ))
 }

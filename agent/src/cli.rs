@@ -33,8 +33,9 @@ pub enum Command {
     Run {
         #[command(flatten)]
         options: ServerOptions,
-        #[command(flatten)]
-        join: JoinOptions,
+        /// The server, such as https://192.0.2.1:6443
+        #[arg(long, value_name = "URL")]
+        server: Option<ServerUrl>,
     },
     /// Show the cluster on one screen, trouble first
     Status {
@@ -216,6 +217,13 @@ pub struct ServerOptions {
     /// The Services' network. The API's certificate names its first address
     #[arg(long, value_name = "CIDR", default_value = "10.43.0.0/16")]
     pub service_cidr: Subnet,
+
+    #[command(flatten)]
+    pub datastore: crate::datastore::DatastoreOptions,
+
+    /// A file with the token to join with: with --datastore, the first server's DATA/server-token
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
 }
 
 #[derive(Args)]

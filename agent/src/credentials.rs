@@ -27,6 +27,9 @@ use crate::{
     data_dir::{DataDir, Role},
 };
 
+pub const AUTHORITY: &str = "pki/ca.pem";
+pub const TOKEN_KEY: &str = "pki/tokens.pem";
+
 const CHECK_INTERVAL: Duration = Duration::from_secs(3600);
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 /// However many expired credentials are shown, the date is stored no more often.
@@ -34,13 +37,13 @@ const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Loads the authority, or makes one if there is no cluster yet.
 pub fn ensure_authority(data: &DataDir) -> Result<Authority, Fatal> {
-    let path = data.join("pki/ca.pem");
+    let path = data.join(AUTHORITY);
     let why = match read(&path)?.map(|text| Credential::from_pem(&text).and_then(Authority::new)) {
         Some(Ok(authority)) => return Ok(authority),
         Some(Err(error)) => error.to_string(),
         None => "it is missing".into(),
     };
-    if data.join(Role::Server.mark()).exists() {
+    if Role::Server.owns(data.path()) {
         return Err(Fatal(format!(
             "cannot use the cluster's CA in {}: {why}, and no node or kubeconfig would trust another; put back a copy \
              of it, or run `coracle restore --force BACKUP`, or start a new cluster after `coracle cleanup --purge`",
@@ -89,13 +92,13 @@ pub fn kubeconfig(server: &str, authority: &[u8], name: &str, user: Value, names
 
 /// Loads the key that signs service account tokens, or makes one. Nodes then get their pods new tokens.
 pub fn ensure_token_key(data: &DataDir) -> Result<Key, Fatal> {
-    let path = data.join("pki/tokens.pem");
+    let path = data.join(TOKEN_KEY);
     if let Some(key) = read(&path)?.and_then(|text| Key::from_pem(&text).ok()) {
         return Ok(key);
     }
     let key = Key::generate()?;
     let written = write(&path, &key.to_pem());
-    if !data.join(Role::Server.mark()).exists() {
+    if !Role::Server.owns(data.path()) {
         return written.map(|()| key);
     }
     tracing::warn!(

@@ -14,12 +14,17 @@ use nix::unistd::geteuid;
 use crate::Fatal;
 
 const SYSTEM: &str = "/var/lib/coracle";
+/// A server has one of these two.
+pub const DATABASE: &str = "state.db";
+pub const DATASTORE_MARK: &str = "datastore.json";
+#[cfg(feature = "etcd")]
+pub const SERVER_TOKEN: &str = "server-token";
 /// Exists while the folder may hold a mixture of two states.
 pub const RESTORING: &str = "restore.unfinished";
 /// The names in the folder, but for `lock` and `volumes`, which holds the users' data and is never purged or
 /// displaced. One that ends with `*` stands for all that begin so.
-const OWN: &str = "containers image-store images join-token kubeconfig manifests node node-name pki restore \
-    restore.unfinished restore-replaced-* run state.db state.db-* state.db.schema-*";
+const OWN: &str = "containers datastore.json image-store images join-token kubeconfig manifests node node-name pki \
+    restore restore.unfinished restore-replaced-* run server-token servers state.db state.db-* state.db.schema-*";
 
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -31,9 +36,14 @@ impl Role {
     /// The file that only this role has.
     pub fn mark(self) -> &'static str {
         match self {
-            Self::Server => "state.db",
+            Self::Server => DATABASE,
             Self::Agent => "pki/node.json",
         }
+    }
+
+    /// Whether a data folder has been used in this role.
+    pub fn owns(self, folder: &Path) -> bool {
+        folder.join(self.mark()).exists() || matches!(self, Self::Server) && folder.join(DATASTORE_MARK).exists()
     }
 }
 
@@ -51,7 +61,7 @@ impl DataDir {
             Role::Server => (Role::Agent, "agent"),
             Role::Agent => (Role::Server, "server"),
         };
-        if path.join(other.mark()).exists() {
+        if other.owns(&path) {
             let path = path.display();
             return Err(Fatal(format!(
                 "the data folder {path} belongs to `coracle {command}`; run that, choose another with --data-dir, \
@@ -88,6 +98,10 @@ impl DataDir {
                 path.display()
             ))),
         }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn join(&self, name: &str) -> PathBuf {

@@ -4,6 +4,7 @@
 //! is safe beside a running coracle.
 
 mod clock;
+mod datastore;
 mod disk;
 mod finding;
 mod firewall;
@@ -15,7 +16,9 @@ use finding::{Report, Verdict};
 use crate::{
     Fatal,
     cli::{FolderOptions, Format, JoinOptions, Output},
-    data_dir, process,
+    data_dir,
+    datastore::DatastoreOptions,
+    process,
     session::print,
 };
 
@@ -25,6 +28,8 @@ pub struct DoctorArgs {
     folder: FolderOptions,
     #[command(flatten)]
     join: JoinOptions,
+    #[command(flatten)]
+    datastore: DatastoreOptions,
     #[command(flatten)]
     format: Format,
 }
@@ -39,6 +44,7 @@ pub fn run(options: DoctorArgs) -> Result<(), Fatal> {
             firewall::judge(firewall::gather(is_root).as_ref()),
             clock::judge(&clock::gather(way.seconds_ahead())),
             disk::judge(&disk::gather(&data), is_root),
+            datastore::judge(datastore::gather(&data, options.datastore).await),
             server::judge(&way),
         ];
         let report = Report { checks: findings.into_iter().flatten().collect() };

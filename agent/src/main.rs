@@ -7,6 +7,7 @@ mod cli;
 mod config;
 mod credentials;
 mod data_dir;
+mod datastore;
 mod doctor;
 mod explain;
 mod grant;
@@ -53,11 +54,16 @@ fn run() -> Result<(), Fatal> {
     let cli = config::parse()?;
     logging::start(cli.log_level);
     match cli.command {
-        Command::Run { options, join } if join.server.is_some() => {
+        Command::Run { options, server: Some(_) } if options.datastore.is_given() => {
+            Err(Fatal("`server` makes this an agent and `datastore` a server; keep one of the two settings".into()))
+        }
+        Command::Run { options, server: server @ Some(_) } => {
+            let join = cli::JoinOptions { server, token_file: options.token_file };
             process::run_until_stopped(|pulses| agent::run(cli::AgentOptions { node: options.node, join }, pulses))
         }
         Command::Server(options) | Command::Run { options, .. } => {
-            process::run_until_stopped(|pulses| server::run(options, pulses))
+            let farewell = process::Farewell::default();
+            process::run_with_farewell(|pulses| server::run(options, pulses, &farewell), &farewell)
         }
         Command::Agent(options) => process::run_until_stopped(|pulses| agent::run(options, pulses)),
         Command::Status { client, format } => {

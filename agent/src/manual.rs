@@ -27,6 +27,8 @@ const FILES: &[(&str, &str)] = &[
     ("/etc/coracle/registries.yaml", "Mirrors, CAs and credentials for registries."),
     ("/var/lib/coracle", "The data folder, called DATA here."),
     ("DATA/state.db", "Every API object. Copy it only with `coracle backup`."),
+    ("DATA/datastore.json", "In its place, on a server with --datastore: which cluster in etcd is this one."),
+    ("DATA/server-token", "With --datastore, the token with which more servers join."),
     ("DATA/pki", "Keys and certificates."),
     ("DATA/kubeconfig", "The administrator's credentials."),
     ("DATA/join-token", "A token with which agents join."),

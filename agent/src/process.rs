@@ -1,8 +1,9 @@
 //! The long-running process: its threads, its allocator, its cryptography and its signals.
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::Cell, sync::Arc, time::Duration};
 
 use coracle_vitals::Pulses;
+use futures_util::future::BoxFuture;
 use rustls::crypto::CryptoProvider;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -12,8 +13,18 @@ use crate::{Fatal, systemd};
 const MAX_WORKERS: usize = 4;
 const MAX_BLOCKING_THREADS: usize = 32;
 
+/// What the work leaves to be done once it has been stopped, or has failed.
+pub type Farewell = Cell<Option<BoxFuture<'static, ()>>>;
+
 /// Runs `work` until it ends, or SIGTERM or SIGINT comes. Stopping is safe at any point, as a crash is.
 pub fn run_until_stopped<F: Future<Output = Result<(), Fatal>>>(work: impl FnOnce(Pulses) -> F) -> Result<(), Fatal> {
+    run_with_farewell(work, &Farewell::default())
+}
+
+pub fn run_with_farewell<F: Future<Output = Result<(), Fatal>>>(
+    work: impl FnOnce(Pulses) -> F,
+    farewell: &Farewell,
+) -> Result<(), Fatal> {
     tune_allocator();
     let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -35,6 +46,9 @@ pub fn run_until_stopped<F: Future<Output = Result<(), Fatal>>>(work: impl FnOnc
         tracing::info!("stopping; pods keep running, and the next start adopts them");
         Ok(())
     });
+    if let Some(farewell) = farewell.take() {
+        runtime.block_on(farewell);
+    }
     runtime.shutdown_timeout(Duration::from_secs(2));
     outcome
 }

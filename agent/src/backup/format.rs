@@ -3,7 +3,7 @@
 //! ```text
 //! "coracle backup\n" VERSION
 //! 'F' PATH CONTENT                        for each file, with its path in the data folder
-//! 'R' REVISION                            once: no revision above it had been issued
+//! 'R' REVISION                            once, anywhere: no revision above it had been issued
 //! 'E' COLLECTION NAME REVISION VALUE      for each entry of the store
 //! '.' SHA-256 of all that comes before it
 //! ```
@@ -23,7 +23,7 @@ pub const MAX_FIELD: u64 = 16 << 20;
 pub const MAX_REVISION: u64 = 1 << 62;
 
 /// What a backup holds of the data folder, besides the store: these files, and those directly in these folders.
-pub const FILES: [&str; 2] = ["join-token", "node-name"];
+pub const FILES: [&str; 3] = ["join-token", "node-name", "server-token"];
 pub const FOLDERS: [&str; 2] = ["manifests", "pki"];
 
 #[derive(Clone, Debug, PartialEq)]

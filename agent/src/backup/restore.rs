@@ -1,4 +1,6 @@
-//! Restoring a backup. It is read twice: to verify it while nothing has changed, and to unpack it beside the old state.
+//! Restoring a backup. It is verified while nothing has changed, and then unpacked beside the old state.
+//!
+//! etcd has no place beside the old state. It is filled last, while the swap's note keeps this server from starting.
 
 use std::{
     fs::File,
@@ -19,18 +21,51 @@ use super::{
 };
 use crate::{
     Fatal,
-    data_dir::{DataDir, Role},
+    data_dir::{DATABASE, DataDir},
+    datastore::DatastoreOptions,
 };
 
 pub struct Restored {
     pub objects: usize,
     /// Where the old state is now, if there was any.
     pub kept: Option<PathBuf>,
+    /// For the user, each after a line break.
+    pub remarks: String,
 }
 
-pub fn run(source: &Path, folder: &Path, force: bool) -> Result<Restored, Fatal> {
-    let file = File::open(source).map_err(|error| refusal(source, error.into()))?;
-    let survey = Survey::of(&file).map_err(|error| refusal(source, error))?;
+/// A file that was found to be whole.
+pub struct Backup<'a> {
+    source: &'a Path,
+    file: File,
+    survey: Survey,
+}
+
+impl<'a> Backup<'a> {
+    fn open(source: &'a Path) -> Result<Self, Fatal> {
+        let file = File::open(source).map_err(|error| refusal(source, error.into()))?;
+        let survey = Survey::of(&file).map_err(|error| refusal(source, error))?;
+        Ok(Self { source, file, survey })
+    }
+
+    /// The items count only if this succeeds.
+    pub fn read(&self, visit: &mut dyn FnMut(Item) -> Result<(), Fatal>) -> Result<(), Fatal> {
+        let refuse = |error| refusal(self.source, error);
+        let mut reader = read_from_start(&self.file).map_err(refuse)?;
+        while let Some(item) = reader.next().map_err(refuse)? {
+            visit(item)?;
+        }
+        if reader.checksum() != self.survey.checksum {
+            return Err(refuse(Unreadable::Damaged("it changed while it was read")));
+        }
+        Ok(())
+    }
+}
+
+pub fn run(source: &Path, folder: &Path, options: &DatastoreOptions, force: bool) -> Result<Restored, Fatal> {
+    let backup = Backup::open(source)?;
+    let (survey, objects) = (&backup.survey, backup.survey.revisions.len());
+    #[cfg_attr(not(feature = "etcd"), expect(unused_variables, reason = "this build refuses every datastore"))]
+    let datastore = options.connect()?;
     // The server could not read what another user restores.
     if folder.join("lock").metadata().is_ok_and(|lock| lock.uid() != nix::unistd::geteuid().as_raw()) {
         return Err(Fatal(format!("the data folder {} is another user's; run this as that user", folder.display())));
@@ -46,13 +81,26 @@ pub fn run(source: &Path, folder: &Path, force: bool) -> Result<Restored, Fatal>
             folder.display()
         )));
     }
-    let replaced = Export::open(&data.join(Role::Server.mark())).map(|export| export.newest()).unwrap_or_default();
+    let replaced = Export::open(&data.join(DATABASE)).map(|export| export.newest()).unwrap_or_default();
     let start = jump(survey.newest.max(replaced), Timestamp::now(), &Random::system());
 
+    #[cfg(feature = "etcd")]
+    if let Some(datastore) = datastore {
+        let etcd = super::etcd::Destination::check(datastore, force)?;
+        let staging = swap.stage().map_err(unwritable)?;
+        let staged = unpack_files(&backup, &staging).and_then(|()| etcd.enrol(&staging, data.path(), options));
+        let (charter, remarks) = staged.inspect_err(|_| drop(coracle_files::remove_tree(&staging)))?;
+        let last = || {
+            mark_as_begun(&data, &survey.once_only)?;
+            etcd.fill(&backup, charter.clone(), start).map_err(|Fatal(why)| io::Error::other(why))
+        };
+        return Ok(Restored { objects, kept: swap.run(&last).map_err(unwritable)?, remarks });
+    }
     let staging = swap.stage().map_err(unwritable)?;
-    unpack(&file, source, &survey, start, &staging).inspect_err(|_| drop(coracle_files::remove_tree(&staging)))?;
+    let staged = unpack_files(&backup, &staging).and_then(|()| unpack_entries(&backup, start, &staging));
+    staged.inspect_err(|_| drop(coracle_files::remove_tree(&staging)))?;
     let kept = swap.run(&|| mark_as_begun(&data, &survey.once_only)).map_err(unwritable)?;
-    Ok(Restored { objects: survey.revisions.len(), kept })
+    Ok(Restored { objects, kept, remarks: String::new() })
 }
 
 fn refusal(source: &Path, error: Unreadable) -> Fatal {
@@ -135,23 +183,21 @@ fn jump(newest: Revision, now: Timestamp, random: &Random) -> Revision {
 
 /// The entries keep their order but get revisions above `start`. To a client that remembers a later state of an object,
 /// the restored one is thus news, and not a stale copy.
-fn unpack(file: &File, source: &Path, survey: &Survey, start: Revision, staging: &Path) -> Result<(), Fatal> {
-    let import = Import::create(&staging.join(Role::Server.mark()))?;
-    let mut reader = read_from_start(file).map_err(|error| refusal(source, error))?;
-    while let Some(item) = reader.next().map_err(|error| refusal(source, error))? {
-        match item {
-            Item::File { path, content } => write(&staging.join(path), &content)?,
-            Item::Newest(_) => {}
-            Item::Entry(key, Version { value, revision }) => {
-                let rank = survey.revisions.partition_point(|other| *other <= revision) as u64;
-                import.add(&key, &Version { value, revision: Revision(start.0 + rank) })?;
-            }
-        }
-    }
-    if reader.checksum() != survey.checksum {
-        return Err(refusal(source, Unreadable::Damaged("it changed while it was read")));
-    }
-    Ok(import.finish(Revision(start.0 + survey.revisions.len() as u64))?)
+fn unpack_entries(backup: &Backup, start: Revision, staging: &Path) -> Result<(), Fatal> {
+    let (import, revisions) = (Import::create(&staging.join(DATABASE))?, &backup.survey.revisions);
+    backup.read(&mut |item| {
+        let Item::Entry(key, Version { value, revision }) = item else { return Ok(()) };
+        let rank = revisions.partition_point(|other| *other <= revision) as u64;
+        Ok(import.add(&key, &Version { value, revision: Revision(start.0 + rank) })?)
+    })?;
+    Ok(import.finish(Revision(start.0 + revisions.len() as u64))?)
+}
+
+fn unpack_files(backup: &Backup, staging: &Path) -> Result<(), Fatal> {
+    backup.read(&mut |item| match item {
+        Item::File { path, content } => write(&staging.join(path), &content),
+        _ => Ok(()),
+    })
 }
 
 /// Nothing reads the staging folder before it is whole, so its files need no drafts, whose names could be too long.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use coracle_files::DRAFT_SUFFIX;
-use coracle_store::Export;
+use coracle_store::{Export, Key, Revision, Version};
 
 use super::{
     AUTHORITY,
@@ -17,13 +17,12 @@ use super::{
 };
 use crate::{
     Fatal,
-    data_dir::{self, Role},
+    data_dir::{self, DATABASE, DATASTORE_MARK, Role},
 };
 
 /// Returns the number of objects. Whatever fails, `target` is as it was or a whole backup.
 pub fn run(data: &Path, target: &Path) -> Result<u64, Fatal> {
-    let database = data.join(Role::Server.mark());
-    let identity = find_database(data)?;
+    let (state, inode) = find_state(data)?;
     let unwritable = |error: io::Error| {
         Fatal(format!("cannot write {}: {error}; name a file on a writable disk with room", target.display()))
     };
@@ -36,25 +35,46 @@ pub fn run(data: &Path, target: &Path) -> Result<u64, Fatal> {
         let content = content(data, &path)?;
         writer.add(&Item::File { path, content }).map_err(unwritable)?;
     }
-    let (export, mut objects) = (Export::open(&database)?, 0);
-    writer.add(&Item::Newest(export.newest())).map_err(unwritable)?;
-    export.read(&mut |key, version| {
+    let mut objects = 0;
+    let newest = export(data, state, &mut |key, version| {
         objects += 1;
         writer.add(&Item::Entry(key, version)).map_err(unwritable)
     })?;
-    if find_database(data)? != identity {
-        return Err(Fatal(format!("{} was replaced while it was read; try again", database.display())));
+    writer.add(&Item::Newest(newest)).map_err(unwritable)?;
+    if find_state(data)? != (state, inode) {
+        return Err(Fatal(format!("{} was replaced while it was read; try again", data.join(state).display())));
     }
     writer.finish().and_then(|()| draft.publish(target)).map_err(unwritable)?;
     Ok(objects)
 }
 
-/// Returns its inode.
-fn find_database(data: &Path) -> Result<u64, Fatal> {
+/// Visits every entry of the store, and returns a revision above which none had been issued.
+fn export(
+    data: &Path,
+    state: &str,
+    visit: &mut dyn FnMut(Key, Version) -> Result<(), Fatal>,
+) -> Result<Revision, Fatal> {
+    if state == DATABASE {
+        let export = Export::open(&data.join(DATABASE))?;
+        let newest = export.newest();
+        return export.read(visit).map(|()| newest);
+    }
+    #[cfg(feature = "etcd")]
+    return super::etcd::export(data, visit);
+    #[cfg(not(feature = "etcd"))]
+    Err(Fatal(format!(
+        "the state of {} is in etcd, and this build lacks the cargo feature `etcd`; use the server's own binary",
+        data.display()
+    )))
+}
+
+/// The name and inode of the file that has the state, or says where it is.
+fn find_state(data: &Path) -> Result<(&'static str, u64), Fatal> {
     data_dir::refuse_half_restored(data)?;
     let shown = data.display();
-    match fs::metadata(data.join(Role::Server.mark())) {
-        Ok(metadata) => Ok(metadata.ino()),
+    let state = if data.join(DATASTORE_MARK).exists() { DATASTORE_MARK } else { DATABASE };
+    match fs::metadata(data.join(state)) {
+        Ok(metadata) => Ok((state, metadata.ino())),
         Err(_) if data.join(Role::Agent.mark()).exists() => Err(Fatal(format!(
             "{shown} is an agent's, so there is nothing to back up; run this on the server, which has all the state"
         ))),

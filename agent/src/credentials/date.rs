@@ -1,7 +1,8 @@
 //! `pki/date`: the last date that the server knew, by which it judges credentials while the machine's clock is unset.
 //!
 //! The file is one line in RFC 3339 form. Keeping it current would wear the disk, so the database's time of
-//! modification stands in for it, and it is written only when that would not do.
+//! modification stands in for it, and it is written only when that would not do. A server on etcd has no database, and
+//! writes it once a day.
 
 use std::{fs, path::PathBuf};
 
@@ -9,11 +10,14 @@ use coracle_clock::{Clock, EARLIEST_DATE, Timestamp};
 
 use crate::{
     Fatal,
-    data_dir::{DataDir, Role},
+    data_dir::{DATABASE, DataDir},
 };
+
+const DAY: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 
 pub struct LastDate {
     path: PathBuf,
+    database: PathBuf,
     stored: Option<Timestamp>,
 }
 
@@ -23,11 +27,11 @@ impl LastDate {
         let path = data.join("pki/date");
         let stored = fs::read_to_string(&path).ok().and_then(|text| text.trim().parse().ok());
         let modified = ["", "-wal"].map(|ending| {
-            let file = data.join(&format!("{}{ending}", Role::Server.mark()));
+            let file = data.join(&format!("{DATABASE}{ending}"));
             Timestamp::try_from(fs::metadata(file).ok()?.modified().ok()?).ok()
         });
         let known = modified.into_iter().chain([stored]).flatten().fold(EARLIEST_DATE, Timestamp::max);
-        let (mut this, clock) = (Self { path, stored }, machine.or_from(known));
+        let (mut this, clock) = (Self { path, database: data.join(DATABASE), stored }, machine.or_from(known));
         if !clock.is_set() {
             tracing::warn!("the machine's clock is not set, so until it is, the server counts on from {known:.0}");
             // The next write will date the database 1970.
@@ -42,7 +46,8 @@ impl LastDate {
     /// turned out to lie in the future.
     pub fn update(&mut self, clock: &Clock) {
         let (now, stored) = (clock.now(), self.stored.unwrap_or(EARLIEST_DATE));
-        if (stored < clock.latest_expiry() && clock.latest_expiry() <= now) || now < stored {
+        let is_stale = now.duration_since(stored) >= DAY && !self.database.exists();
+        if is_stale || (stored < clock.latest_expiry() && clock.latest_expiry() <= now) || now < stored {
             self.store(now);
         }
     }

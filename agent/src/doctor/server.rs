@@ -69,7 +69,7 @@ struct Answer {
 pub async fn gather(data: &Path, server: Option<ServerUrl>, token_file: Option<&Path>) -> Facts {
     process::crypto_provider();
     let identity = data.join(Role::Agent.mark());
-    let (url, asker, remote) = if data.join(Role::Server.mark()).exists() {
+    let (url, asker, remote) = if Role::Server.owns(data) {
         let path = data.join("kubeconfig");
         match Kubeconfig::read(&[&path]) {
             Ok(Kubeconfig { server, trust, .. }) => (server.clone(), Asker::Server, anonymous(&server, trust)),

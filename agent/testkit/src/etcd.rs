@@ -49,6 +49,10 @@ impl Etcd {
         format!("{}://127.0.0.1:{}", self.scheme, self.port)
     }
 
+    pub fn folder(&self) -> &std::path::Path {
+        self.folder.path()
+    }
+
     pub fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();

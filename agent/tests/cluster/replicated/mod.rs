@@ -1,5 +1,6 @@
 //! Several servers on etcd.
 
+mod failover;
 mod faults;
 mod links;
 mod moving;
