@@ -25,6 +25,7 @@ PLATFORM = {"os": "linux", "architecture": {"x86_64": "amd64", "aarch64": "arm64
 def serve(hub: Host, lab: Path) -> None:
     (lab / "registry.yml").write_text(json.dumps({
         "version": "0.1", "storage": {"filesystem": {"rootdirectory": "/var/lib/registry"}},
+        "log": {"level": "warn", "accesslog": {"disabled": True}},
         "http": {"addr": f"{HUB_IP}:443", "tls": {"certificate": f"{lab}/tls.crt", "key": f"{lab}/tls.key"}}}))
     hub.spawn("registry", ["docker-registry", "serve", f"{lab}/registry.yml"])
     wait_for("the registry listens", lambda: listens(HUB_IP, 443))
