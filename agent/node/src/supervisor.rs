@@ -123,7 +123,10 @@ impl Supervisor {
             for (uid, pod) in std::mem::take(&mut *inbox.pods.lock()) {
                 self.deliver(uid, pod);
             }
-            let node = nodes.borrow_and_update().clone();
+            // A Node that has only just joined has no status, and so would seem to have no room.
+            let is_described =
+                |node: &Arc<Node>| node.status.as_ref().is_some_and(|status| status.allocatable.is_some());
+            let node = nodes.borrow_and_update().clone().filter(is_described);
             // A container that started before its DNS and its Services' variables would go without them for its whole run.
             retry_at = match node.filter(|_| self.context.cluster.borrow().is_some()) {
                 Some(node) => Box::pin(self.admit_waiting(node)).await,

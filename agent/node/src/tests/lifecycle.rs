@@ -215,6 +215,19 @@ async fn a_pod_is_refused_until_a_finished_one_has_made_room() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pod_waits_for_a_node_that_has_joined_but_not_yet_told_its_room() {
+    let mut bench = Bench::new().await;
+    bench.crash().await;
+    let blank = Write::merge(&kinds::NODE, ObjectKey::cluster("n1"), &json!({"status": null}));
+    bench.client.write(&blank.through(Subresource::Status)).await.unwrap();
+    bench.create("p", one("run", "Always")).await;
+    *bench.link.slow_path.lock() = "/api/v1/nodes/n1/status";
+    bench.start().await;
+    pass(6.0).await;
+    assert_eq!(bench.summary("p").await, "Running up ready 0");
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_others_write_in_a_status_is_kept_repaired_or_obeyed() {
     let bench = Bench::new().await;
     bench.create("p", with(one("run", "Always"), json!({"readinessGates": [{"conditionType": "a.io/gate"}]}))).await;

@@ -48,6 +48,8 @@ pub(crate) struct Link {
     pub(crate) reads: Mutex<Vec<String>>,
     /// Requests get no answer at all.
     pub(crate) is_silent: Mutex<bool>,
+    /// Requests for this path take 5 s.
+    pub(crate) slow_path: Mutex<&'static str>,
     /// Whether the next deletion is answered with 409.
     pub(crate) is_contended: Mutex<bool>,
 }
@@ -61,6 +63,9 @@ impl Transport for Link {
         }
         if *self.is_silent.lock() {
             std::future::pending::<()>().await;
+        }
+        if request.uri().path() == *self.slow_path.lock() {
+            pass(5.0).await;
         }
         if request.method() == Method::GET {
             self.reads.lock().push(request.uri().to_string());
@@ -152,6 +157,7 @@ impl Bench {
             writes: Mutex::default(),
             reads: Mutex::default(),
             is_silent: Mutex::default(),
+            slow_path: Mutex::default(),
             is_contended: Mutex::default(),
         });
         let mut bench = Self { client, link, host, clock, recorder, node: None };
