@@ -52,23 +52,26 @@ async fn a_start_that_cannot_work_ends_in_one_line_with_the_cause_and_the_remedy
     let site = Site::unprivileged();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let listen = format!("--listen={}", taken.local_addr().unwrap());
+    let assert_refused = |flags: &[&str], cause: &str, remedy: &str| {
+        let output = site.command(&["server"]).args(flags).output().unwrap();
+        let text = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.code(), text.lines().count()), (Some(1), 1), "{text}");
+        assert!(text.contains(cause) && text.contains(remedy), "{text}");
+    };
     site.run(&[], async |_| {
         for (flags, cause, remedy) in [
             (&[][..], "another coracle is using", "--data-dir"),
             (&["--data-dir=/usr/coracle-test"], "cannot write to the data folder /usr/coracle-test", "--data-dir"),
             (&["--data-dir=second", &listen], "Address already in use", "--listen"),
             (&["--data-dir=second", "--manifests=absent"], "cannot read the manifests folder absent", "--manifests"),
-            (&["--data-dir=second", "--node-name=other"], "this node is \"till\", not \"other\"", "--node-name"),
             (&["--pod-cidr=10.0.0.0/8"], "10.0.0.0/8 and 10.43.0.0/16 overlap", "--service-cidr"),
             (&["--config=absent.yaml"], "cannot read absent.yaml", "--config"),
         ] {
-            let output = site.command(&["server"]).args(flags).output().unwrap();
-            let text = String::from_utf8(output.stderr).unwrap();
-            assert_eq!((output.status.code(), text.lines().count()), (Some(1), 1), "{text}");
-            assert!(text.contains(cause) && text.contains(remedy), "{text}");
+            assert_refused(flags, cause, remedy);
         }
     })
     .await;
+    assert_refused(&["--node-name=other"], "this node is \"till\", not \"other\"", "--node-name");
 }
 
 #[test]

@@ -138,7 +138,6 @@ impl Controller for OwnServices {
                  the machine's network",
                 first.listen
             );
-            tracing::warn!("{key}: {message}");
             turn.context.recorder.warning(&*service, "Unreachable", message);
         }
         Ok(())
