@@ -15,7 +15,7 @@ pub(crate) const BUDGET: usize = 8 << 20;
 /// Events younger than `GRACE` may take the history up to `CEILING`, so that a few large values in a row do not
 /// push each other out before a watcher has had its turn.
 const GRACE: Duration = Duration::from_secs(1);
-pub(crate) const CEILING: usize = 2 * BUDGET;
+pub(crate) const CEILING: usize = BUDGET + BUDGET / 2;
 /// An event's own fields, its slot and the allocator's headers.
 const OVERHEAD: usize = 256;
 

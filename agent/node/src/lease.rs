@@ -23,7 +23,7 @@ const STEP: Duration = Duration::from_secs(30);
 pub async fn run(context: &Context, own_node: &watch::Sender<Option<Arc<Node>>>) -> Infallible {
     let (options, mut failures) = (&context.options, 0u32);
     let (mut nodes, mut relinks) = (own_node.subscribe(), context.relinked.subscribe());
-    let (mut server_date, mut is_announced) = (None, false);
+    let (mut server_date, mut is_announced, mut stated_for) = (None, false, None);
     loop {
         let _step = options.pulses.begin("heartbeat");
         // A change of address is noticed here so that an idle node has one timer, not two.
@@ -37,9 +37,10 @@ pub async fn run(context: &Context, own_node: &watch::Sender<Option<Arc<Node>>>)
             continue;
         };
         relinks.mark_unchanged();
-        let pause = match timeout(INTERVAL, renew(context, &node)).await.unwrap_or(Err(TransportError::TimedOut.into()))
-        {
+        let renewal = renew(context, &node, stated_for.take().is_some_and(|uid| uid == node.uid()));
+        let pause = match timeout(INTERVAL, renewal).await.unwrap_or(Err(TransportError::TimedOut.into())) {
             Ok(date) => {
+                stated_for = Some(node.uid().to_owned());
                 let is_back = std::mem::take(&mut failures) > 0;
                 if is_back {
                     tracing::info!("Node {}: the server answers again", options.name);
@@ -73,8 +74,9 @@ fn is_step((last, seen): (Timestamp, Instant), date: Timestamp) -> bool {
     last.checked_add(seen.elapsed()).is_ok_and(|expected| date.duration_since(expected).unsigned_abs() > STEP)
 }
 
-/// Returns the server's date, if its answer has one.
-async fn renew(context: &Context, node: &Node) -> Result<Option<Timestamp>, Error> {
+/// Returns the server's date, if its answer has one. Once the Lease `is_stated`, only the time is sent, since this is
+/// all that an idle link carries.
+async fn renew(context: &Context, node: &Node, is_stated: bool) -> Result<Option<Timestamp>, Error> {
     let (options, name) = (&context.options, node.name());
     let key = ObjectKey::new(coracle_model::kinds::NODE_LEASE_NAMESPACE, name);
     let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": node.uid()});
@@ -82,7 +84,9 @@ async fn renew(context: &Context, node: &Node) -> Result<Option<Timestamp>, Erro
         "metadata": {"name": name, "ownerReferences": [owner]},
         "spec": {"holderIdentity": name, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": MicroTime(options.clock.now())},
     });
-    match options.client.write_for_date(&Write::merge(&kinds::LEASE, key.clone(), &lease)).await {
+    let time_alone = is_stated.then(|| json!({"spec": {"renewTime": lease["spec"]["renewTime"]}}));
+    let patch = Write::merge(&kinds::LEASE, key.clone(), time_alone.as_ref().unwrap_or(&lease));
+    match options.client.write_for_date(&patch).await {
         Err(error) if error.is_not_found() => {
             options.client.write_for_date(&Write::create_value(&kinds::LEASE, key, &lease)).await
         }

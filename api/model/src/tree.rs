@@ -101,15 +101,15 @@ pub(crate) trait Tree {
 
 impl Tree for Value {
     fn dig(&self, path: &str) -> &Value {
-        path.split('.').try_fold(self, |value, key| value.get(key)).unwrap_or(&NULL)
+        keys(path).try_fold(self, |value, key| value.get(key)).unwrap_or(&NULL)
     }
 
     fn dig_mut(&mut self, path: &str) -> Option<&mut Value> {
-        path.split('.').try_fold(self, |value, key| value.get_mut(key))
+        keys(path).try_fold(self, |value, key| value.get_mut(key))
     }
 
     fn slot(&mut self, path: &str) -> &mut Value {
-        path.split('.').fold(self, entry)
+        keys(path).fold(self, entry)
     }
 
     fn cut(&mut self, path: &str) -> Value {
@@ -119,6 +119,17 @@ impl Tree for Value {
         };
         parent.and_then(Value::as_object_mut).and_then(|map| map.remove(key)).unwrap_or_default()
     }
+}
+
+/// For texts this short, a plain loop is several times quicker than the search of `str::split`.
+fn keys(path: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(path);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let end = text.bytes().position(|byte| byte == b'.').unwrap_or(text.len());
+        rest = text.get(end + 1..);
+        text.get(..end)
+    })
 }
 
 fn entry<'v>(value: &'v mut Value, key: &str) -> &'v mut Value {

@@ -19,6 +19,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header, 
 use crate::{
     Failure, Settings, User,
     access::{self, authenticate, authorize},
+    admission::DefaultClass,
     bootstrap,
     catalog::Catalog,
     discovery,
@@ -32,6 +33,7 @@ use crate::{
     traffic::{
         self, Account, Connection, Load, Share, Traffic,
         limits::{MAX_BODY, MAX_JOIN_BODY},
+        tied,
     },
     verbs,
     vitals::{health, metrics},
@@ -50,6 +52,7 @@ pub struct State {
     pub(crate) clock: Clock,
     pub(crate) random: Random,
     pub(crate) nodes: Nodes,
+    pub(crate) default_class: DefaultClass,
     pub(crate) recent_fields: RecentFields,
     pub(crate) large_events: LargeEvents,
     pub(crate) traffic: Traffic,
@@ -91,6 +94,7 @@ impl Api {
             clock,
             random,
             nodes: Nodes::default(),
+            default_class: DefaultClass::default(),
             recent_fields: RecentFields::default(),
             large_events: LargeEvents::default(),
             traffic: Traffic::default(),
@@ -209,7 +213,7 @@ impl Api {
         if load != Load::Streams {
             response = self.traffic.compress(&head.headers, indent_if_wanted(head, &parameters, response)).await;
         }
-        Ok(response.map(|body| share.tie_to(body)))
+        Ok(response.map(|body| tied(body, share)))
     }
 
     /// A write gets a task of its own, since hyper drops a request whose client has gone. Cut short, it would let go
@@ -230,7 +234,7 @@ impl Api {
             drop(room);
             let parameters = Parameters::parse(head.uri.query());
             (
-                outcome.map(|response| indent_if_wanted(&head, &parameters, response).map(|body| share.tie_to(body))),
+                outcome.map(|response| indent_if_wanted(&head, &parameters, response).map(|body| tied(body, share))),
                 warnings,
             )
         });
@@ -312,14 +316,14 @@ mod tests {
         let service = json!({"metadata": {"name": "s"}, "spec": {"ports": [{"port": 1}]}});
         assert_eq!(send(&api, "POST", SERVICES, "application/json", service.to_string()).await, 201);
 
-        // Each unfolds into about 20 MB, so two fit.
+        // Each unfolds into about 5 MB, so two fit.
         let aliases = format!(
             "apiVersion: v1\nkind: Service\nmetadata:\n  name: s\nspec:\n  externalIPs: [&a {word}{}]",
-            ", *a".repeat(200)
+            ", *a".repeat(24)
         );
         let mut copies = vec![json!({"op": "add", "path": "/metadata/finalizers", "value": [word]})];
-        copies.resize(200, json!({"op": "copy", "from": "/metadata/finalizers/0", "path": "/metadata/finalizers/-"}));
-        let dense = json!({"metadata": {"name": "s"}, "spec": {"externalIPs": vec![""; 300_000]}});
+        copies.resize(24, json!({"op": "copy", "from": "/metadata/finalizers/0", "path": "/metadata/finalizers/-"}));
+        let dense = json!({"metadata": {"name": "s"}, "spec": {"externalIPs": vec![""; 70_000]}});
         for (method, path, media, body) in [
             ("POST", SERVICES, "application/yaml", aliases.clone()),
             ("PUT", &existing, "application/yaml", aliases.clone()),

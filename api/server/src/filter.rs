@@ -1,5 +1,7 @@
 //! Which objects a list, a watch or a deletion of a collection concerns.
 
+mod shallow;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use coracle_client::ObjectKey;
@@ -92,6 +94,9 @@ impl Filter {
             {
                 return Ok(false);
             }
+            if self.name.is_none() && self.labels.is_empty() {
+                return Ok(true);
+            }
         }
         let Identity { name, namespace, labels } = object.metadata()?;
         Ok(self.name.as_ref().is_none_or(|wanted| *wanted == name)
@@ -111,7 +116,8 @@ impl RecentFields {
         if let Some(fields) = self.0.lock().get(&(object.revision, object.kind)) {
             return Ok(fields.clone());
         }
-        let fields: Arc<Fields> = object.kind.selectable_fields(&object.value()?).into();
+        let top = (object.kind == object.kind.stored_as()).then(|| shallow::parse(&object.bytes).ok()).flatten();
+        let fields: Arc<Fields> = object.kind.selectable_fields(&top.map_or_else(|| object.value(), Ok)?).into();
         let mut recent = self.0.lock();
         if recent.len() == Self::KEPT {
             recent.pop_first();

@@ -119,6 +119,7 @@ impl Objects {
 }
 
 /// Walks through one snapshot of a range, holding one page at a time.
+#[derive(Clone)]
 pub(crate) struct Pages {
     store: Arc<dyn Store>,
     kind: &'static Kind,

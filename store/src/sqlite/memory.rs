@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
+use super::recent::Recent;
 use crate::{Error, Event, Key, Revision, Version, cursor::Published, history::History};
 
 /// How often history is swept while there is any.
@@ -26,6 +27,8 @@ pub(super) struct State {
     pub closed: bool,
     /// Versions that are newer than their rows, by collection and name.
     touched: BTreeMap<Arc<str>, BTreeMap<String, Version>>,
+    /// Always as of `revision`.
+    recent: Recent,
     /// The batch being committed, in revision order. The table may or may not show it yet.
     pub committing: Vec<Change>,
     /// The keys that the writer is at work on.
@@ -55,6 +58,7 @@ impl Memory {
             history,
             closed: false,
             touched: BTreeMap::new(),
+            recent: Recent::default(),
             committing: Vec::new(),
             claimed: Vec::new(),
             issued: start.0,
@@ -81,8 +85,7 @@ impl Memory {
         now: Instant,
     ) -> Option<Revision> {
         let state = &mut *self.state.lock();
-        let has_changed = state.since(&key.collection, seen_at).ok()?.any(|event| event.name == key.name);
-        if has_changed || state.claimed.contains(key) || state.issued >= state.ceiling {
+        if !state.is_unchanged(key, seen_at) || state.claimed.contains(key) || state.issued >= state.ceiling {
             return None;
         }
         state.issued += 1;
@@ -107,6 +110,7 @@ impl Memory {
                 Some(version) if !durable => touched.insert(event.name.clone(), version),
                 _ => touched.remove(&event.name),
             };
+            state.recent.set(Key { collection: collection.clone(), name: event.name.clone() }, event.version());
             state.revision = event.revision;
             state.history.push(collection, event, now);
         }
@@ -115,7 +119,7 @@ impl Memory {
     /// Ends every watch.
     pub fn close(&self) {
         let mut state = self.state.lock();
-        state.closed = true;
+        (state.closed, state.recent) = (true, Recent::default());
         state.history.clear();
         state.history.wake_all();
     }
@@ -142,6 +146,22 @@ impl Published for Memory {
 impl State {
     pub fn touched(&self, key: &Key) -> Option<Version> {
         self.touched.get(&key.collection)?.get(&key.name).cloned()
+    }
+
+    /// The present version, if that is at hand.
+    pub fn recall(&self, key: &Key) -> Option<Version> {
+        self.recent.get(key).cloned()
+    }
+
+    /// Keeps at hand what was read at `seen_at`, if it still holds.
+    pub fn remember(&mut self, key: &Key, version: &Version, seen_at: Revision) {
+        if self.is_unchanged(key, seen_at) {
+            self.recent.set(key.clone(), Some(version.clone()));
+        }
+    }
+
+    fn is_unchanged(&self, key: &Key, since: Revision) -> bool {
+        self.since(&key.collection, since).is_ok_and(|mut events| events.all(|event| event.name != key.name))
     }
 
     /// The published events of a collection after `revision`.

@@ -8,6 +8,7 @@ mod file;
 mod mark;
 mod memory;
 mod read;
+mod recent;
 mod room;
 mod schema;
 mod snapshot;
@@ -124,9 +125,10 @@ impl Sqlite {
     async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Reader) -> Result<T, Error> + Send + 'static,
+        bytes: fn(&T) -> usize,
     ) -> Result<T, Error> {
         match &self.engine {
-            Engine::Threads(threads) => threads.read(read).await,
+            Engine::Threads(threads) => threads.read(read, bytes).await,
             Engine::Inline(writer) => {
                 // Nothing here waits, so a caller's loop would otherwise starve every other task.
                 tokio::task::coop::consume_budget().await;
@@ -155,20 +157,28 @@ impl Sqlite {
 #[async_trait]
 impl Store for Sqlite {
     async fn get(&self, key: &Key) -> Result<Option<Version>, Error> {
+        tokio::task::coop::consume_budget().await;
+        if let Some(version) = self.memory.state.lock().recall(key) {
+            return Ok(Some(version));
+        }
         let key = key.clone();
-        self.read(move |reader| reader.get(&key)).await
+        self.read(move |reader| reader.get(&key), |found| found.as_ref().map_or(0, |version| version.value.len())).await
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Page, Error> {
         self.expire_before_reading(scan.at);
         let scan = scan.clone();
-        self.read(move |reader| reader.scan(&scan)).await
+        self.read(
+            move |reader| reader.scan(&scan),
+            |page| page.entries.iter().map(|(_, version)| version.value.len()).sum(),
+        )
+        .await
     }
 
     async fn count(&self, scan: &Scan) -> Result<u64, Error> {
         self.expire_before_reading(scan.at);
         let scan = scan.clone();
-        self.read(move |reader| reader.count(&scan)).await
+        self.read(move |reader| reader.count(&scan), |_| 0).await
     }
 
     async fn write_if(&self, key: &Key, write: Write, guards: &[Guard]) -> Result<Revision, Error> {
@@ -177,7 +187,9 @@ impl Store for Sqlite {
             Engine::Threads(threads) => {
                 if let (Write::Touch { expect, value }, []) = (&write, guards) {
                     let (key, expect, value, now) = (key.clone(), *expect, value.clone(), Instant::now());
-                    if let Some(revision) = threads.read(move |reader| reader.touch(&key, expect, &value, now)).await? {
+                    if let Some(revision) =
+                        threads.read(move |reader| reader.touch(&key, expect, &value, now), |_| 0).await?
+                    {
                         return Ok(revision);
                     }
                 }

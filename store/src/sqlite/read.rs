@@ -20,7 +20,8 @@ pub(super) struct Reader<'a> {
 
 impl Reader<'_> {
     pub fn get(&self, key: &Key) -> Result<Option<Version>, Error> {
-        Ok(self.get_with_revision(key)?.1)
+        let (seen_at, version) = self.get_with_revision(key)?;
+        Ok(version.inspect(|version| self.memory.state.lock().remember(key, version, seen_at)))
     }
 
     /// Makes a touch without the writer. Returns none if it has to take its turn there after all.

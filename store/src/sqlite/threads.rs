@@ -1,8 +1,13 @@
 //! The two threads that keep SQLite off the async workers: one writes and one reads. Idle, they never wake.
 
 use std::{
-    sync::Arc,
+    convert::Infallible,
+    sync::{
+        Arc,
+        mpsc::{Receiver, sync_channel},
+    },
     thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -22,7 +27,13 @@ use crate::Error;
 /// The length of each queue, and so the most writes in a commit. Callers wait for room.
 const QUEUE: usize = 256;
 
-type ReadJob = Box<dyn FnOnce(&Reader) + Send>;
+/// Reading is quicker than using what was read, so after an answer this large the reader lets the callers catch up.
+const LARGE: usize = 64 << 10;
+/// A caller that is not being polled holds the others up for no longer.
+const COLLECTION: Duration = Duration::from_millis(250);
+
+/// After a large answer it returns a channel that closes when the caller has that.
+type ReadJob = Box<dyn FnOnce(&Reader) -> Option<Receiver<Infallible>> + Send>;
 
 struct WriteJob {
     write: Order,
@@ -56,8 +67,12 @@ impl Threads {
 
         let (locked, shared) = (file.clone(), memory.clone());
         let read_all = move || {
+            let mut uncollected = None;
             while let Some(job) = read_jobs.blocking_recv() {
-                job(&Reader { connection: &reading.lock(), memory: &shared });
+                let large = job(&Reader { connection: &reading.lock(), memory: &shared });
+                if let Some(earlier) = large.and_then(|large| uncollected.replace(large)) {
+                    let _ = earlier.recv_timeout(COLLECTION);
+                }
             }
             // The connection closes before the lock is given up.
             drop(reading);
@@ -71,15 +86,18 @@ impl Threads {
     pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Reader) -> Result<T, Error> + Send + 'static,
+        bytes: fn(&T) -> usize,
     ) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
         let job = move |reader: &Reader| {
-            if !reply.is_closed() {
-                let _ = reply.send(read(reader));
-            }
+            let outcome = (!reply.is_closed()).then(|| read(reader))?;
+            let (receipt, collected) =
+                outcome.as_ref().is_ok_and(|it| bytes(it) > LARGE).then(|| sync_channel(0)).unzip();
+            let _ = reply.send((outcome, receipt));
+            collected
         };
         self.reads.send(Box::new(job)).await.map_err(|_| closed())?;
-        answer.await.map_err(|_| closed())?
+        answer.await.map_err(|_| closed())?.0
     }
 
     pub async fn write(&self, write: Order) -> Outcome {

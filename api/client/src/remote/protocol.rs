@@ -4,10 +4,12 @@
 //! by one at most, and must still understand the version before. Adding a field, a header or a route needs no new
 //! version, since each end ignores what it does not know, and takes 404 for an older peer.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 
 pub const VERSION: u32 = 1;
 pub const HEADER: &str = "coracle-protocol";
+/// With this header, a node's update is answered by 204 and no object.
+pub const BRIEF: (&str, HeaderValue) = ("prefer", HeaderValue::from_static("return=minimal"));
 /// The status with which a server refuses an agent's version.
 pub const REFUSED: http::StatusCode = http::StatusCode::UPGRADE_REQUIRED;
 

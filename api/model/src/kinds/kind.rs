@@ -159,7 +159,7 @@ impl fmt::Debug for Kind {
 
 impl PartialEq for Kind {
     fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
+        std::ptr::eq(self, other) || (self.name, self.group, self.version) == (other.name, other.group, other.version)
     }
 }
 

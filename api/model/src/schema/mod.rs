@@ -13,7 +13,7 @@ pub(crate) use table::{Alternative, Field, Shape};
 pub fn of(api_version: &str, kind: &str) -> Option<Type> {
     // Every group has these, and they are the same in all.
     let api_version = if matches!(kind, "DeleteOptions" | "Status") { "v1" } else { api_version };
-    Type::all().find(|ty| ty.name() == kind && ty.api_version() == Some(api_version))
+    Type::all().find(|ty| ty.is_named(kind) && ty.api_version() == Some(api_version))
 }
 
 pub(crate) fn object_meta() -> Option<Type> {

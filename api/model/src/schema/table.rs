@@ -107,6 +107,10 @@ impl Type {
         self.0.id.rsplit('.').next().unwrap_or_default()
     }
 
+    pub(super) fn is_named(self, name: &str) -> bool {
+        self.0.id.strip_suffix(name).is_some_and(|package| package.ends_with('.'))
+    }
+
     fn header(self) -> &'static str {
         self.0.text.lines().next().unwrap_or_default()
     }

@@ -14,12 +14,12 @@ const MAX_BYTES: usize = 32 << 20;
 const OBJECT_BYTES: usize = 640;
 const VALUE_BYTES: usize = 64;
 
-/// An estimate of the memory that a value takes, in bytes.
+/// An estimate of the memory that a value and its encoding take, in bytes.
 pub fn weight(value: &Value) -> usize {
     match value {
         Value::Object(entries) => OBJECT_BYTES + entries.iter().map(|(key, it)| key.len() + weight(it)).sum::<usize>(),
         Value::Array(items) => VALUE_BYTES + items.iter().map(weight).sum::<usize>(),
-        _ => VALUE_BYTES + value.as_str().map_or(0, str::len),
+        _ => VALUE_BYTES + 2 * value.as_str().map_or(0, str::len),
     }
 }
 

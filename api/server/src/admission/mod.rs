@@ -18,6 +18,7 @@ use coracle_model::{
 use coracle_store::{Guard, Hold};
 use serde_json::{Value, json};
 
+pub(crate) use self::priority::DefaultClass;
 use crate::{
     Api, Failure, objects,
     verbs::{items, text},

@@ -2,6 +2,9 @@
 
 use coracle_client::ObjectKey;
 use coracle_model::kinds::{POD, PRIORITY_CLASS};
+use coracle_store::Watch;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::refuse;
@@ -53,8 +56,30 @@ pub(super) async fn require_one_default(api: &Api, class: &Value) -> Result<(), 
     Ok(())
 }
 
+/// What was last found, with a watch from before that. Every new pod asks.
+#[derive(Default)]
+pub(crate) struct DefaultClass(Mutex<Option<(Box<dyn Watch>, Option<Value>)>>);
+
+impl DefaultClass {
+    fn if_unchanged(&self) -> Option<Option<Value>> {
+        let mut known = self.0.lock();
+        known.take_if(|(changes, _)| changes.next().now_or_never().is_some());
+        known.as_ref().map(|(_, class)| class.clone())
+    }
+}
+
 async fn default_class(api: &Api) -> Result<Option<Value>, Failure> {
-    let mut pages = api.objects.pages(&PRIORITY_CLASS, range(&PRIORITY_CLASS, &ObjectKey::default()), None, None);
+    if let Some(class) = api.default_class.if_unchanged() {
+        return Ok(class);
+    }
+    let all = range(&PRIORITY_CLASS, &ObjectKey::default());
+    let changes = api.objects.0.watch(&all, None).await?;
+    let class = find_default(api.objects.pages(&PRIORITY_CLASS, all, None, None)).await?;
+    *api.default_class.0.lock() = Some((changes, class.clone()));
+    Ok(class)
+}
+
+async fn find_default(mut pages: Pages) -> Result<Option<Value>, Failure> {
     while let Some(page) = pages.next(Pages::SIZE).await? {
         for (_, stored) in page {
             let class = stored.value()?;

@@ -38,7 +38,7 @@ impl Account {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Holder {
+pub(super) enum Holder {
     One(Account),
     AllMasters,
     AllUsers,
@@ -52,7 +52,7 @@ pub(super) struct Ledger(Mutex<BTreeMap<(Load, Holder), usize>>);
 pub(crate) struct Share {
     ledger: Arc<Ledger>,
     load: Load,
-    account: Account,
+    pub account: Account,
     amount: usize,
 }
 
@@ -73,8 +73,7 @@ impl Share {
         for (key, limit, whose) in self.entries() {
             if held.get(&key).unwrap_or(&0) + amount > limit {
                 let what = self.load.limit().what;
-                let message = format!("Too many requests: the limit for {whose} is {limit} {what}; try again later");
-                return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, message).retry_after(RETRY_AFTER));
+                return Err(refusal(format_args!("the limit for {whose} is {limit} {what}")));
             }
         }
         self.entries().for_each(|(key, ..)| *held.entry(key).or_default() += amount);
@@ -89,27 +88,36 @@ impl Share {
         self.grow(amount.min(most).saturating_sub(self.amount))
     }
 
-    /// The entries of the ledger that this counts towards, each with its limit.
     fn entries(&self) -> impl Iterator<Item = ((Load, Holder), usize, &'static str)> {
-        let (limit, own) = (self.load.limit(), (self.load, Holder::One(self.account.clone())));
-        let pool = |holder, whose| Some(((self.load, holder), limit.all_users, whose));
-        let (most, whose, pool) = match self.account {
-            Account::Node(_) => (limit.one_node, "one node", None),
-            Account::Master(_) => (limit.one_user, "one user", pool(Holder::AllMasters, "all administrators")),
-            Account::User(_) | Account::Own => (limit.one_user, "one user", pool(Holder::AllUsers, "all users")),
-        };
-        std::iter::once((own, most, whose)).chain(pool)
+        entries(&self.account, self.load).map(|(holder, limit, whose)| ((self.load, holder), limit, whose))
     }
+}
 
-    /// Keeps the share for as long as the body lives.
-    pub(crate) fn tie_to(self, body: Body) -> Body {
-        // Unlike the other adapters, this one keeps the body's length known.
-        let hold = move |error| {
-            let _held = &self;
-            error
-        };
-        body.map_err(hold).boxed_unsync()
-    }
+/// The holders that an account's load counts towards, each with its limit.
+pub(super) fn entries(account: &Account, load: Load) -> impl Iterator<Item = (Holder, usize, &'static str)> {
+    let limit = load.limit();
+    let pool = |holder, whose| Some((holder, limit.all_users, whose));
+    let (most, whose, pool) = match account {
+        Account::Node(_) => (limit.one_node, "one node", None),
+        Account::Master(_) => (limit.one_user, "one user", pool(Holder::AllMasters, "all administrators")),
+        Account::User(_) | Account::Own => (limit.one_user, "one user", pool(Holder::AllUsers, "all users")),
+    };
+    std::iter::once((Holder::One(account.clone()), most, whose)).chain(pool)
+}
+
+pub(super) fn refusal(why: std::fmt::Arguments) -> Failure {
+    let message = format_args!("Too many requests: {why}; try again later");
+    Failure::new(StatusCode::TOO_MANY_REQUESTS, message).retry_after(RETRY_AFTER)
+}
+
+/// Keeps a share or a room for as long as the body lives.
+pub(crate) fn tied(body: Body, held: impl Send + 'static) -> Body {
+    // Unlike the other adapters, this one keeps the body's length known.
+    let hold = move |error| {
+        let _held = &held;
+        error
+    };
+    body.map_err(hold).boxed_unsync()
 }
 
 impl Drop for Share {

@@ -1,5 +1,5 @@
 //! Every limit on traffic. A node has each amount to itself. Administrators draw on one pool, and all other users on
-//! a second of the same size.
+//! a second of the same size. The amounts in bytes keep one pool within a server that has 64 MiB.
 
 use std::time::Duration;
 
@@ -16,7 +16,9 @@ pub(crate) enum Load {
     Streams,
     /// The bytes of the bodies of the requests in flight.
     BodyBytes,
-    /// The memory of the objects that the writes in flight have unfolded, from their bodies or from the store.
+    /// The stored bytes that reads are sending.
+    AnswerBytes,
+    /// The memory that the writes in flight have unfolded, from their bodies or from the store, until they are answered.
     Unfolded,
     /// The same for heartbeats.
     UnfoldedHeartbeats,
@@ -38,8 +40,9 @@ impl Load {
             Self::Writes => ("writes in flight", 256, 192, 128),
             Self::Heartbeats => ("heartbeats in flight", 0, 0, 8),
             Self::Streams => ("watches, logs and sessions", 2048, 1536, 512),
-            Self::BodyBytes => ("bytes of request bodies in flight", 32 << 20, 24 << 20, 8 << 20),
-            Self::Unfolded => ("bytes of decoded objects in flight", 64 << 20, 48 << 20, 32 << 20),
+            Self::BodyBytes => ("bytes of request bodies in flight", 8 << 20, 6 << 20, 6 << 20),
+            Self::AnswerBytes => ("bytes of answers in flight", 8 << 20, 6 << 20, 6 << 20),
+            Self::Unfolded => ("bytes of decoded objects in flight", 16 << 20, 12 << 20, 16 << 20),
             Self::UnfoldedHeartbeats => ("bytes of decoded heartbeats in flight", 0, 0, 8 << 20),
         };
         Limit { what, all_users, one_user, one_node }
@@ -82,8 +85,12 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 /// A node's many watches share what may be a very slow link.
 pub(super) const PATIENCE_WITH_NODES: Duration = Duration::from_secs(120);
 /// While more than `MAX_UNSENT` bytes wait for clients, all but nodes get only `SHORT_PATIENCE`.
-pub(super) const MAX_UNSENT: usize = 16 << 20;
+pub(super) const MAX_UNSENT: usize = 4 << 20;
 pub(super) const SHORT_PATIENCE: Duration = Duration::from_secs(2);
+/// An answer or a page of this size needs no room.
+pub(super) const SMALL_ANSWER: usize = 32 << 10;
+/// How long a list waits for room before it is refused. That outlasts the clients who have stopped reading.
+pub(crate) const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A shorter answer is not compressed, as in Kubernetes.
 pub(super) const GZIP_THRESHOLD: usize = 128 << 10;

@@ -1,7 +1,8 @@
 //! What keeps one client from harming the others: shares of the server, and limits of size and time.
 //!
-//! Nothing here queues a request, runs in the background or sets a timer while no client is being waited for.
+//! Nothing here runs in the background, or sets a timer while no client is being waited for.
 
+mod answers;
 mod connection;
 mod gzip;
 mod intake;
@@ -13,17 +14,19 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
+use self::{answers::Answers, ledger::Ledger, outflow::Backlog};
 pub(crate) use self::{
+    answers::{Room, no_room},
     connection::{Connection, Strangers},
     intake::{discard, read},
-    ledger::{Account, Share},
+    ledger::{Account, Share, tied},
     limits::Load,
     outflow::{metered, supervised},
 };
-use self::{ledger::Ledger, outflow::Backlog};
 
 pub(crate) struct Traffic {
     ledger: Arc<Ledger>,
+    answers: Answers,
     backlog: Arc<Backlog>,
     compressors: Arc<Semaphore>,
 }
@@ -32,6 +35,7 @@ impl Default for Traffic {
     fn default() -> Self {
         Self {
             ledger: Arc::default(),
+            answers: Answers::default(),
             backlog: Arc::default(),
             compressors: Arc::new(Semaphore::new(limits::MAX_COMPRESSORS)),
         }

@@ -9,23 +9,26 @@ use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use serde_json::json;
 
-use super::{Call, Outcome};
+use super::{Call, Outcome, paced::Paced};
 use crate::{
     Api, Failure,
     filter::Filter,
     objects::Pages,
     parameters::Parameters,
     present::{Form, ListWriter, response},
+    traffic::tied,
 };
 
 pub(super) const OPTIONS: &str = "ListOptions";
 /// A list with a limit ends early once it is this long, since its client holds a page in memory.
 const MAX_PAGE_BYTES: usize = 16 << 20;
+/// About what an object's resourceVersion takes.
+const ADDED_ON_SENDING: usize = 48;
 
 struct Listing {
     api: Api,
     filter: Filter,
-    pages: Pages,
+    source: Paced,
     writer: ListWriter,
     limit: usize,
     /// The bytes that may yet be sent.
@@ -46,10 +49,10 @@ pub(super) async fn serve(call: &Call<'_>, form: Form) -> Outcome {
     let (at, after) = starting_point(&call.parameters, version, limit.is_some())?;
     form.require_fit(true)?;
     api.require_revision(kind, version).await?;
-    let pages = api.objects.pages(kind, filter.range.clone(), after.clone(), at);
+    let source = Paced::new(call, api.objects.pages(kind, filter.range.clone(), after.clone(), at));
     let writer = ListWriter::new(form, kind, api.clock.now());
     let (limit, room) = limit.map_or((usize::MAX, usize::MAX), |limit| (limit, MAX_PAGE_BYTES));
-    let mut listing = Listing { api: api.clone(), filter, pages, writer, limit, room, finished: false };
+    let mut listing = Listing { api: api.clone(), filter, source, writer, limit, room, finished: false };
 
     // The first page comes before the head, so that its failure gets a status code.
     let first = listing.next_chunk().await.map_err(|failure| match after {
@@ -61,7 +64,7 @@ pub(super) async fn serve(call: &Call<'_>, form: Form) -> Outcome {
         _ => failure,
     })?;
     let body = if listing.finished {
-        full(first)
+        tied(full(first), listing.source.room)
     } else {
         let rest = stream::try_unfold(listing, |mut listing| async {
             Ok::<_, Failure>(if listing.finished { None } else { Some((listing.next_chunk().await?, listing)) })
@@ -74,7 +77,13 @@ pub(super) async fn serve(call: &Call<'_>, form: Form) -> Outcome {
 impl Listing {
     async fn next_chunk(&mut self) -> Result<Bytes, Failure> {
         let wanted = if self.filter.is_open() { self.limit - self.writer.count } else { Pages::SIZE };
-        let mut page = self.pages.next(wanted).await?.unwrap_or_default().into_iter();
+        let mut page = self.source.next(wanted).await?.into_iter();
+        if self.filter.is_open() {
+            // Growing would copy it, and leave it up to twice as large.
+            self.writer
+                .out
+                .reserve(page.as_slice().iter().map(|(_, object)| object.bytes.len() + ADDED_ON_SENDING).sum());
+        }
         let mut last = None;
         while self.writer.count < self.limit
             && let Some((name, object)) = page.next()
@@ -84,16 +93,16 @@ impl Listing {
                 last = Some(name);
             }
         }
-        let more = page.len() > 0 || self.pages.has_more();
+        let more = page.len() > 0 || self.source.pages.has_more();
         self.room = self.room.saturating_sub(self.writer.out.len());
         self.finished = !more || self.writer.count == self.limit || self.room == 0;
         if self.finished {
-            let revision = self.pages.revision();
+            let revision = self.source.pages.revision();
             let mut metadata = json!({"resourceVersion": revision.to_string()});
             if let Some(last) = last.filter(|_| more) {
                 metadata["continue"] = token(revision, &last).into();
                 if self.filter.is_open() {
-                    metadata["remainingItemCount"] = self.pages.remaining().await?.into();
+                    metadata["remainingItemCount"] = self.source.pages.remaining().await?.into();
                 }
             }
             self.writer.finish(metadata);

@@ -10,6 +10,7 @@ mod list;
 mod log;
 mod metrics;
 mod modify;
+mod paced;
 mod review;
 mod scale;
 mod stream;
@@ -18,13 +19,21 @@ mod update;
 mod watch;
 
 use bytes::Bytes;
-use coracle_client::transport::Body;
+use coracle_client::{
+    remote::protocol,
+    transport::{Body, full},
+};
 use coracle_model::{Part, kinds::Subresource, wire};
 use http::{HeaderMap, Method, Response, StatusCode, request::Parts};
 use parking_lot::Mutex;
 
 use crate::{
-    Api, Failure, User, objects::Stored, parameters::Parameters, present::Form, route::Resource, traffic::Share,
+    Api, Failure, User,
+    objects::Stored,
+    parameters::Parameters,
+    present::Form,
+    route::Resource,
+    traffic::{Account, Share, tied},
 };
 
 type Outcome = Result<Response<Body>, Failure>;
@@ -58,29 +67,34 @@ pub(crate) async fn dispatch(
         body,
         unfolded: Mutex::new(unfolded),
     };
+    let response = serve(&call, head, warnings).await?;
+    Ok(response.map(|body| tied(body, call.unfolded.into_inner())))
+}
+
+async fn serve(call: &Call<'_>, head: &Parts, warnings: &mut Vec<String>) -> Outcome {
     let Resource { kind, key, subresource, watch } = &call.resource;
     if (&head.method, *subresource) == (&Method::GET, Some(Subresource::Log)) {
-        return log::serve(&call).await;
+        return log::serve(call).await;
     }
     if matches!(subresource, Some(Subresource::Exec | Subresource::Attach | Subresource::PortForward)) {
-        return stream::serve(&call, head).await;
+        return stream::serve(call, head).await;
     }
     if kind.is_review() {
-        return review::serve(&call, &head.method, warnings).await;
+        return review::serve(call, &head.method, warnings).await;
     }
     let form = Form::negotiate(call.headers, &call.parameters)?;
     if kind.is_measured() {
-        return metrics::serve(&call, &head.method, form).await;
+        return metrics::serve(call, &head.method, form).await;
     }
     if *watch || key.name.is_empty() {
         let in_one_scope = !*watch && (!kind.namespaced || !key.namespace.is_empty());
         return match head.method {
-            Method::GET if *watch || call.parameters.flag("watch") == Some(true) => watch::serve(&call, form).await,
-            Method::GET => list::serve(&call, form).await,
+            Method::GET if *watch || call.parameters.flag("watch") == Some(true) => watch::serve(call, form).await,
+            Method::GET => list::serve(call, form).await,
             Method::POST if in_one_scope => {
-                call.respond(form, StatusCode::CREATED, &create::serve(&call, warnings).await?)
+                call.respond(form, StatusCode::CREATED, &create::serve(call, warnings).await?)
             }
-            Method::DELETE if in_one_scope && kind.policy().delete_collection => delete::collection(&call, form).await,
+            Method::DELETE if in_one_scope && kind.policy().delete_collection => delete::collection(call, form).await,
             _ => Err(Failure::method_not_allowed()),
         };
     }
@@ -91,25 +105,38 @@ pub(crate) async fn dispatch(
         Some(_) => None,
     };
     let (code, object) = match (&head.method, subresource, part) {
-        (&Method::GET, _, Some(_)) => (StatusCode::OK, api.objects.get(kind, key).await?),
-        (&Method::PUT, _, Some(part)) => update::put(&call, part, warnings).await?,
-        (&Method::PUT, Some(Subresource::Finalize), _) => update::put(&call, Part::Finalize, warnings).await?,
-        (&Method::PATCH, _, Some(part)) => update::patch(&call, part, warnings).await?,
-        (&Method::POST, Some(Subresource::Binding), _) => return bind::serve(&call, warnings).await,
-        (&Method::POST, Some(Subresource::Eviction), _) => return evict::serve(&call, warnings).await,
-        (&Method::POST, Some(Subresource::Token), _) => return token::serve(&call, warnings).await,
-        (method, Some(Subresource::Scale), _) => return scale::serve(&call, method, form, warnings).await,
-        (&Method::DELETE, None, _) => return delete::one(&call, form, warnings).await,
+        (&Method::GET, _, Some(_)) => {
+            let object = call.api.objects.get(kind, key).await?;
+            let room = call.api.traffic.room_now(&call.account(), object.bytes.len())?;
+            return Ok(call.respond(form, StatusCode::OK, &object)?.map(|body| tied(body, room)));
+        }
+        (&Method::PUT, _, Some(part)) => update::put(call, part, warnings).await?,
+        (&Method::PUT, Some(Subresource::Finalize), _) => update::put(call, Part::Finalize, warnings).await?,
+        (&Method::PATCH, _, Some(part)) => update::patch(call, part, warnings).await?,
+        (&Method::POST, Some(Subresource::Binding), _) => return bind::serve(call, warnings).await,
+        (&Method::POST, Some(Subresource::Eviction), _) => return evict::serve(call, warnings).await,
+        (&Method::POST, Some(Subresource::Token), _) => return token::serve(call, warnings).await,
+        (method, Some(Subresource::Scale), _) => return scale::serve(call, method, form, warnings).await,
+        (&Method::DELETE, None, _) => return delete::one(call, form, warnings).await,
         _ => return Err(Failure::method_not_allowed()),
     };
+    if call.user.node_name().is_some() && call.headers.get(protocol::BRIEF.0) == Some(&protocol::BRIEF.1) {
+        let mut response = Response::new(full(""));
+        *response.status_mut() = StatusCode::NO_CONTENT;
+        return Ok(response);
+    }
     call.respond(form, code, &object)
 }
 
 impl Call<'_> {
     /// Pays for trees that the request is about to wait with. A small body may unfold into a huge one, or name a huge
-    /// stored object. The request keeps the most that it has paid until it ends.
+    /// stored object. The request keeps the most that it has paid until it is answered.
     fn hold(&self, trees: &[&serde_json::Value]) -> Result<(), Failure> {
         self.unfolded.lock().raise_to(trees.iter().copied().map(wire::weight).sum())
+    }
+
+    fn account(&self) -> Account {
+        self.unfolded.lock().account.clone()
     }
 
     fn respond(&self, form: Form, code: StatusCode, object: &Stored) -> Outcome {

@@ -14,7 +14,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 use tokio::time::sleep_until;
 
-use super::{Call, Outcome, list};
+use super::{Call, Outcome, list, paced::Paced};
 use crate::{
     Api, Failure,
     filter::Filter,
@@ -47,7 +47,9 @@ struct Watcher {
 }
 
 enum Stage {
-    Present(Pages),
+    Present(Paced),
+    /// All of the present is written, and takes room until it has been sent.
+    Presented(Paced, Box<dyn Watch>),
     Changes(Box<dyn Watch>),
     Failed(Failure),
     Ended,
@@ -68,7 +70,7 @@ pub(super) async fn serve(call: &Call<'_>, form: Form) -> Outcome {
     let lifetime = if call.user.node_name().is_some() { lifetime.min(NODE_LIFETIME) } else { lifetime };
     let outdated = api.catalog.outdated(api, kind);
     let stage = if initial.unwrap_or(version.is_none()) {
-        let pages = api.objects.pages(kind, filter.range.clone(), None, None);
+        let pages = Paced::new(call, api.objects.pages(kind, filter.range.clone(), None, None));
         api.require_revision(kind, version).await.map_or_else(Stage::Failed, |()| Stage::Present(pages))
     } else {
         api.objects
@@ -92,7 +94,10 @@ pub(super) async fn serve(call: &Call<'_>, form: Form) -> Outcome {
         out: Vec::new(),
     };
     // The snapshot is fixed before the head goes out, so that what the client does next comes as a change.
-    let stage = if matches!(stage, Stage::Present(_)) { watcher.step(stage).await } else { stage };
+    let stage = match if matches!(stage, Stage::Present(_)) { watcher.step(stage).await } else { stage } {
+        Stage::Failed(failure) if failure.code() == StatusCode::TOO_MANY_REQUESTS => return Err(failure),
+        stage => stage,
+    };
     let chunks = stream::unfold((watcher, stage), |(mut watcher, mut stage)| async {
         while watcher.chunks.is_empty() && watcher.out.is_empty() {
             if matches!(stage, Stage::Ended) {
@@ -126,6 +131,10 @@ impl Watcher {
     async fn step(&mut self, stage: Stage) -> Stage {
         let next = match stage {
             Stage::Present(pages) => self.present(pages).await,
+            Stage::Presented(source, watch) => {
+                drop(source);
+                Ok(Stage::Changes(watch))
+            }
             Stage::Changes(watch) => self.changes(watch).await,
             Stage::Failed(failure) => {
                 self.send_value("ERROR", &failure.status());
@@ -136,19 +145,21 @@ impl Watcher {
         next.unwrap_or_else(Stage::Failed)
     }
 
-    async fn present(&mut self, mut pages: Pages) -> Result<Stage, Failure> {
-        for (_, object) in pages.next(Pages::SIZE).await?.unwrap_or_default() {
+    async fn present(&mut self, mut source: Paced) -> Result<Stage, Failure> {
+        for (_, object) in source.next(Pages::SIZE).await? {
             if self.filter.matches(&object, &self.api.recent_fields)? {
                 self.send("ADDED", &object)?;
             }
         }
+        let pages = &source.pages;
         if pages.has_more() {
-            return Ok(Stage::Present(pages));
+            return Ok(Stage::Present(source));
         }
         if self.bookmarks {
             self.bookmark(json!({"resourceVersion": pages.revision().to_string(), "annotations": {"k8s.io/initial-events-end": "true"}}));
         }
-        Ok(Stage::Changes(self.api.objects.0.watch(&self.filter.range, Some(pages.revision())).await?))
+        let watch = self.api.objects.0.watch(&self.filter.range, Some(pages.revision())).await?;
+        Ok(Stage::Presented(source, watch))
     }
 
     async fn changes(&mut self, mut watch: Box<dyn Watch>) -> Result<Stage, Failure> {

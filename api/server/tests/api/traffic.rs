@@ -151,7 +151,7 @@ async fn bodies_are_limited_each_and_together() {
     let server = Server::start().await;
     let (client, other) = (over_http2(&server, admin("a")).await, over_http2(&server, admin("b")).await);
     assert_eq!(stuck_post(&client, MAPS, (3 << 20) + 1).await.unwrap(), 413);
-    let _stuck: Vec<_> = (0..8).map(|_| stuck_post(&client, MAPS, 3 << 20)).collect();
+    let _stuck: Vec<_> = (0..2).map(|_| stuck_post(&client, MAPS, 3 << 20)).collect();
     sleep(seconds(1)).await;
     assert_busy(&post(&client, MAPS, named("a")).await);
     assert_eq!(post(&other, MAPS, named("a")).await.status(), 201);
@@ -193,12 +193,13 @@ async fn unread_http2_streams_are_reset_and_give_back_their_share_while_a_quiet_
     let client = over_http2(&server, admin("a")).await;
     let mut quiet = get(&client, &format!("{WATCH}&labelSelector=late")).await.into_body();
     let mut unread = Vec::new();
-    for _ in 0..192 {
+    for _ in 0..36 {
         unread.push(get(&client, &format!("{MAPS}?limit=8")).await);
     }
-    assert_busy(&get(&client, MAPS).await);
+    unread.push(get(&client, &format!("{MAPS}/big")).await);
+    assert_busy(&get(&client, &format!("{MAPS}/big")).await);
     sleep(seconds(31)).await;
-    assert_eq!(get(&client, &format!("{MAPS}/c0")).await.status(), 200);
+    assert_eq!(get(&client, &format!("{MAPS}/big")).await.status(), 200);
     assert!(unread.pop().unwrap().into_body().collect().await.is_err());
 
     sleep(seconds(600)).await;
@@ -213,15 +214,40 @@ async fn add_big(server: &Server) {
 #[tokio::test(start_paused = true)]
 async fn patience_is_short_while_much_is_unsent() {
     let server = Server::start().await;
-    add_maps(&server, 1, 1_000_000).await;
     let mut stalled = Vec::new();
     for _ in 0..40 {
         let (mut pipe, served) = connect(&server, admin("a"));
         pipe.write_all(format!("GET {WATCH} HTTP/1.1\r\nHost: cluster\r\n\r\n").as_bytes()).await.unwrap();
         stalled.push((pipe, served));
     }
+    sleep(seconds(1)).await;
+    add_maps(&server, 1, 1_000_000).await;
     sleep(seconds(3)).await;
-    assert_eq!(stalled.iter().filter(|(_, served)| !served.is_finished()).count(), 16);
+    assert_eq!(stalled.iter().filter(|(_, served)| !served.is_finished()).count(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_answers_take_turns_and_hold_up_no_small_one_and_no_other_user() {
+    let server = Server::start().await;
+    add_maps(&server, 3, 1_000_000).await;
+    server.ok("POST", MAPS, named("small")).await;
+    let (client, other) = (over_http2(&server, admin("a")).await, over_http2(&server, admin("b")).await);
+    let (large, mut unread) = (format!("{MAPS}/c0"), Vec::new());
+    for _ in 0..6 {
+        unread.push(get(&client, &large).await);
+    }
+    assert_busy(&get(&client, &large).await);
+    assert_eq!(get(&client, &format!("{MAPS}/small")).await.status(), 200);
+    assert_eq!(get(&other, &large).await.status(), 200);
+
+    let (began, whole) = (Instant::now(), server.get(MAPS).await.text);
+    let list = async |_| {
+        let body = get(&client, MAPS).await.into_body();
+        (began.elapsed(), body.collect().await.unwrap().to_bytes())
+    };
+    for (waited, body) in futures_util::future::join_all((0..12).map(list)).await {
+        assert!(waited >= seconds(2) && body == whole, "{waited:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
