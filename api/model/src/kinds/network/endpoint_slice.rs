@@ -11,7 +11,7 @@ use crate::{
     names,
     table::{Column, age_cell, name_cell, or_else},
     tree::{Tree, string},
-    validation::{Field, Format, address_warnings, formats, notes},
+    validation::{Field, Format, address_warnings, formats, metadata, notes},
 };
 
 pub(super) struct EndpointSlice;
@@ -65,7 +65,7 @@ impl Rules for EndpointSlice {
     }
 
     fn validate_update(&self, new: &Field, old: &Value) {
-        super::generate_name(new);
+        metadata::name_prefix(&new.at("metadata"), self.name_format());
         new.keeps(old, &["addressType"]);
     }
 

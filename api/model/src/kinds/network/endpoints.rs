@@ -9,7 +9,7 @@ use crate::{
     names,
     table::{Column, age_cell, name_cell},
     tree::Tree,
-    validation::{Field, address_warnings, formats, notes},
+    validation::{Field, address_warnings, formats, metadata, notes},
 };
 
 pub(super) struct Endpoints;
@@ -51,7 +51,7 @@ impl Rules for Endpoints {
     }
 
     fn validate_update(&self, new: &Field, _: &Value) {
-        super::generate_name(new);
+        metadata::name_prefix(&new.at("metadata"), self.name_format());
     }
 
     fn warnings(&self, object: &Value) -> Vec<String> {

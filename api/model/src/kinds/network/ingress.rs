@@ -11,7 +11,7 @@ use crate::{
     names,
     table::{Column, age_cell, name_cell, or_else, or_none},
     tree::Tree,
-    validation::{Field, formats},
+    validation::{Field, formats, metadata},
 };
 
 pub(super) struct Ingress;
@@ -65,7 +65,7 @@ impl Rules for Ingress {
     }
 
     fn validate_update(&self, new: &Field, _: &Value) {
-        super::generate_name(new);
+        metadata::name_prefix(&new.at("metadata"), self.name_format());
     }
 
     fn validate_status(&self, new: &Field, _: &Value) {

@@ -8,7 +8,7 @@ use crate::{
     names,
     table::{Column, age_cell, name_cell},
     tree::Tree,
-    validation::Field,
+    validation::{Field, metadata},
 };
 
 pub(super) struct IngressClass;
@@ -39,7 +39,7 @@ impl Rules for IngressClass {
     }
 
     fn validate_update(&self, new: &Field, old: &Value) {
-        super::generate_name(new);
+        metadata::name_prefix(&new.at("metadata"), self.name_format());
         new.keeps(old, &["spec.controller"]);
     }
 

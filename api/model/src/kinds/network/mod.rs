@@ -12,10 +12,6 @@ pub use addresses::parse_ipv4;
 pub use service::{ServiceNeeds, settle_service};
 
 use super::{Kind, Subresource::Status};
-use crate::{
-    names,
-    validation::{Field, metadata},
-};
 
 pub static SERVICE: Kind = Kind::namespaced("", "Service", "services", &service::Service)
     .short_names(&["svc"])
@@ -39,11 +35,6 @@ pub const ENDPOINTS_DEPRECATION: &str = "v1 Endpoints is deprecated in v1.33+; u
 const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
 /// How many items of a list fit a cell.
 const SHOWN: usize = 3;
-
-/// Most kinds check this field on a create only. These, but for Service, check it on an update too.
-fn generate_name(object: &Field) {
-    object.at("metadata.generateName").check_if_set(|prefix| metadata::as_prefix(prefix, names::dns_subdomain));
-}
 
 /// The first three items of a list of `count`, and how many others there are.
 fn abridged(items: impl Iterator<Item = String>, count: usize) -> String {

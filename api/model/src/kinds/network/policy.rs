@@ -9,7 +9,7 @@ use crate::{
     selector::LabelSelector,
     table::{Column, age_cell, name_cell, or_none},
     tree::Tree,
-    validation::{Field, address_warnings, formats, labels, notes},
+    validation::{Field, address_warnings, formats, labels, metadata, notes},
 };
 
 pub(super) struct NetworkPolicy;
@@ -48,7 +48,7 @@ impl Rules for NetworkPolicy {
     }
 
     fn validate_update(&self, new: &Field, _: &Value) {
-        super::generate_name(new);
+        metadata::name_prefix(&new.at("metadata"), self.name_format());
     }
 
     fn warnings(&self, object: &Value) -> Vec<String> {

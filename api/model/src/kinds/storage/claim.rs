@@ -9,7 +9,7 @@ use crate::{
     names,
     table::{Column, age_cell, name_cell},
     tree::{Tree, quantity, same},
-    validation::{Field, labels, notes, resources::round_up},
+    validation::{Field, labels, metadata, notes, resources::round_up},
 };
 
 pub(super) struct Claim;
@@ -151,7 +151,7 @@ impl Rules for Claim {
 
     fn validate_update(&self, new: &Field, old: &Value) {
         let (spec, old_spec) = (new.at("spec"), old.dig("spec"));
-        super::name_prefix(new);
+        metadata::name_prefix(&new.at("metadata"), self.name_format());
         if !SOURCE_GROUPS.iter().any(|path| old_spec.has(path)) {
             source_groups(&spec);
         }

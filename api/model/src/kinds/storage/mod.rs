@@ -15,10 +15,9 @@ use serde_json::Value;
 
 use super::{Kind, Subresource::Status, rules::Policy};
 use crate::{
-    names,
     table::{Column, or_else},
     tree::{Tree, quantity, string},
-    validation::{Field, metadata},
+    validation::Field,
 };
 
 pub static PERSISTENT_VOLUME: Kind = Kind::cluster("", "PersistentVolume", "persistentvolumes", &volume::Volume)
@@ -75,11 +74,6 @@ fn positive(amount: &Field) {
 fn not_negative(amount: &Field) -> bool {
     let negative = quantity(amount).filter(|size| size.is_negative());
     negative.inspect(|size| amount.invalid_as(size.value(), "must be a valid resource quantity")).is_none()
-}
-
-/// Of most kinds, Kubernetes checks `generateName` only in a new object.
-fn name_prefix(object: &Field) {
-    object.at("metadata.generateName").check_if_set(|prefix| metadata::as_prefix(prefix, names::dns_subdomain));
 }
 
 /// Kubernetes reports this field without the `spec.` before it.

@@ -12,7 +12,7 @@ use crate::{
     names,
     table::{Column, age_cell, name_cell},
     tree::Tree,
-    validation::{Field, notes, resources::round_up},
+    validation::{Field, metadata, notes, resources::round_up},
 };
 
 pub(super) struct Volume;
@@ -83,7 +83,7 @@ impl Rules for Volume {
 
     fn validate_update(&self, new: &Field, old: &Value) {
         const EXPAND_SECRET: &str = "csi.controllerExpandSecretRef";
-        super::name_prefix(new);
+        metadata::name_prefix(&new.at("metadata"), self.name_format());
         let (spec, mut allowed) = (new.at("spec"), old.dig("spec").clone());
         if allowed.has("csi") && !allowed.has(EXPAND_SECRET) {
             allowed.copy(EXPAND_SECRET, &spec);
