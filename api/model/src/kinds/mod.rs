@@ -7,6 +7,7 @@ mod controller_revision;
 mod daemon_set;
 mod definition;
 mod disruption_budget;
+mod domain_path;
 mod event;
 mod event_view;
 mod job;

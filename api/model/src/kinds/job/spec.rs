@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use super::{is_indexed, policies};
 use crate::{
-    kinds::{pod, workload},
-    names,
+    kinds::{domain_path, pod, workload},
     tree::Tree,
     validation::{Field, labels},
 };
@@ -42,7 +41,8 @@ pub(in crate::kinds) fn validate_template_spec(spec: &Field) {
         spec.at("backoffLimitPerIndex").required("when maxFailedIndexes is specified");
     }
     if let Some(manager) = spec.opt("managedBy") {
-        managed_by(&manager);
+        domain_path::validate(&manager);
+        manager.max_bytes(63);
     }
     let known_mode = spec.at("completionMode").one_of_if_set(&["NonIndexed", "Indexed"]);
     if is_indexed(spec) {
@@ -73,24 +73,6 @@ pub(in crate::kinds) fn validate_template_spec(spec: &Field) {
     } else if restart.one_of(&["OnFailure", "Never"]) && has_failure_policy && restart.str() != "Never" {
         restart.invalid("only \"Never\" is supported when podFailurePolicy is specified");
     }
-}
-
-fn managed_by(manager: &Field) {
-    if manager.need() {
-        match manager.str().split_once('/').filter(|(domain, path)| !domain.is_empty() && !path.is_empty()) {
-            None => manager.invalid("must be a domain-prefixed path (such as \"acme.io/foo\")"),
-            Some((domain, path)) => {
-                manager.check_text(domain, names::dns_subdomain);
-                if !path.chars().all(|c| c.is_ascii_alphanumeric() || "/-._~%!$&'()*+,;=:".contains(c)) {
-                    manager.invalid_as(
-                        path,
-                        "Invalid path (regex used for validation is '[A-Za-z0-9/\\-._~%!$&'()*+,;=:]+')",
-                    );
-                }
-            }
-        }
-    }
-    manager.max_bytes(63);
 }
 
 fn indexed(spec: &Field) {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    kinds::rules::Rules,
+    kinds::{domain_path, rules::Rules},
     names,
     table::{Column, age_cell, name_cell},
     tree::Tree,
@@ -25,7 +25,9 @@ impl Rules for IngressClass {
     }
 
     fn validate(&self, object: &Field) {
-        controller(&object.at("spec.controller"));
+        let controller = object.at("spec.controller");
+        controller.max_bytes(250);
+        domain_path::validate(&controller);
         let Some(parameters) = object.opt("spec.parameters") else { return };
         reference(&parameters);
         let (scope, namespace) = (parameters.at("scope"), parameters.at("namespace"));
@@ -69,19 +71,4 @@ pub(super) fn reference(reference: &Field) {
     reference.at("apiGroup").check_if_set(names::dns_subdomain);
     reference.at("kind").need_valid(names::path_segment);
     reference.at("name").need_valid(names::path_segment);
-}
-
-fn controller(controller: &Field) {
-    controller.max_bytes(250);
-    if !controller.need() {
-        return;
-    }
-    let parts = controller.str().split_once('/').filter(|(domain, path)| !domain.is_empty() && !path.is_empty());
-    let Some((domain, path)) = parts else {
-        return controller.invalid("must be a domain-prefixed path (such as \"acme.io/foo\")");
-    };
-    controller.check_text(domain, names::dns_subdomain);
-    if !path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:".contains(&byte)) {
-        controller.invalid_as(path, r"Invalid path (regex used for validation is '[A-Za-z0-9/\-._~%!$&'()*+,;=:]+')");
-    }
 }
