@@ -29,10 +29,13 @@ use crate::{
 };
 
 pub(super) use defaults::volume as default_volume;
-pub(super) use placement::node_term;
+pub(super) use placement::required_nodes;
 pub(super) use update::{cut_node_choice, validate_ephemeral_update};
 pub(super) use volumes::host_path;
-pub(super) use warnings::{OLD_VOLUMES, name_warning, old_node_label, template_warnings, template_warnings_at};
+pub(super) use warnings::{
+    fractional_bytes, name_warning, old_label_key, old_node_label, old_volume_sources, template_warnings,
+    template_warnings_at,
+};
 
 pub(super) struct Pod;
 

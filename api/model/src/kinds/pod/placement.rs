@@ -14,9 +14,7 @@ pub(super) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecut
 pub(super) fn affinity(affinity: &Field) {
     let nodes = affinity.at("nodeAffinity");
     if let Some(required) = nodes.opt(REQUIRED) {
-        let terms = required.at("nodeSelectorTerms");
-        terms.need_because("must have at least one node selector term");
-        terms.items().for_each(|term| node_term(&term, true));
+        required_nodes(&required);
     }
     for preferred in nodes.at(PREFERRED).items() {
         weight(&preferred);
@@ -37,7 +35,13 @@ fn weight(term: &Field) {
     }
 }
 
-pub(in crate::kinds) fn node_term(term: &Field, check_values: bool) {
+pub(in crate::kinds) fn required_nodes(selector: &Field) {
+    let terms = selector.at("nodeSelectorTerms");
+    terms.need_because("must have at least one node selector term");
+    terms.items().for_each(|term| node_term(&term, true));
+}
+
+fn node_term(term: &Field, check_values: bool) {
     for requirement in term.at("matchExpressions").items() {
         let (operator, values) = (requirement.at("operator"), requirement.at("values"));
         if matches!(operator.str(), "Gt" | "Lt") {

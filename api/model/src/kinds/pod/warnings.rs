@@ -24,7 +24,7 @@ const OLD_NODE_LABELS: [(&str, &str, &str); 5] = [
     ("beta.kubernetes.io/instance-type", "1.17", "node.kubernetes.io/instance-type"),
 ];
 /// Each with the release that deprecated it, and the one that removed it.
-pub(in crate::kinds) const OLD_VOLUMES: [(&str, &str, &str); 8] = [
+const OLD_VOLUMES: [(&str, &str, &str); 8] = [
     ("photonPersistentDisk", "1.11", "1.16"),
     ("scaleIO", "1.16", "1.22"),
     ("flocker", "1.22", "1.25"),
@@ -71,11 +71,7 @@ fn warn(pod: &Field, is_template: bool) {
         if let Some(source) = volume.opt("gitRepo") {
             source.note("deprecated in v1.11, and disabled by default in v1.33+");
         }
-        for (name, deprecated, removed) in OLD_VOLUMES.into_iter().filter(|(name, ..)| volume.has(name)) {
-            volume
-                .at(if name == "storageos" { "storageOS" } else { name })
-                .note(&format!("deprecated in v{deprecated}, non-functional in v{removed}+"));
-        }
+        old_volume_sources(&volume, &[]);
     }
     fractional_bytes(&spec.at("overhead"), &["memory", "ephemeral-storage"]);
     spec.at("dnsConfig.nameservers").items().for_each(|server| address_warnings::ip(&server));
@@ -99,7 +95,17 @@ fn warn(pod: &Field, is_template: bool) {
     }
 }
 
-fn fractional_bytes(amounts: &Field, names: &[&str]) {
+pub(in crate::kinds) fn old_volume_sources(volume: &Field, except: &[&str]) {
+    for (name, deprecated, removed) in OLD_VOLUMES {
+        if volume.has(name) && !except.contains(&name) {
+            volume
+                .at(if name == "storageos" { "storageOS" } else { name })
+                .note(&format!("deprecated in v{deprecated}, non-functional in v{removed}+"));
+        }
+    }
+}
+
+pub(in crate::kinds) fn fractional_bytes(amounts: &Field, names: &[&str]) {
     for amount in names.iter().map(|name| amounts.key(name)) {
         if quantity(&amount).is_some_and(|bytes| !bytes.is_integer()) {
             amount.note(&format!("fractional byte value {} is invalid, must be an integer", amount.value));
@@ -136,13 +142,18 @@ pub(in crate::kinds) fn old_node_label(key: &str) -> Option<String> {
     Some(format!("deprecated since v{release}; use \"{replacement}\" instead"))
 }
 
+pub(in crate::kinds) fn old_label_key(key: &Field) {
+    if let Some(advice) = old_node_label(key.str()) {
+        key.note(&format!("{} is {advice}", key.str()));
+    }
+}
+
 fn placement(spec: &Field) {
     for (key, entry) in spec.at("nodeSelector").entries() {
         old_node_label(key).inspect(|advice| entry.note(advice));
     }
-    let key =
-        |key: &Field| _ = old_node_label(key.str()).inspect(|advice| key.note(&format!("{} is {advice}", key.str())));
-    let term = |term: &Field| term.at("matchExpressions").items().for_each(|expression| key(&expression.at("key")));
+    let term =
+        |term: &Field| term.at("matchExpressions").items().for_each(|expression| old_label_key(&expression.at("key")));
     let nodes = spec.at("affinity.nodeAffinity");
     nodes.at(REQUIRED).at("nodeSelectorTerms").items().for_each(|item| term(&item));
     for weighted in nodes.at(PREFERRED).items() {
@@ -160,7 +171,7 @@ fn placement(spec: &Field) {
         pods.at(PREFERRED).items().for_each(|term| selects_no_pod(&term.at("podAffinityTerm")));
     }
     for constraint in spec.at("topologySpreadConstraints").items() {
-        key(&constraint.at("topologyKey"));
+        old_label_key(&constraint.at("topologyKey"));
         selects_no_pod(&constraint);
     }
 }

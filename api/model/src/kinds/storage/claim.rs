@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 
 use super::{CLASS_ANNOTATION, annotated_class};
 use crate::{
-    kinds::rules::{Part, Policy, Rules},
+    kinds::{
+        pod,
+        rules::{Part, Policy, Rules},
+    },
     names,
     table::{Column, age_cell, name_cell},
     tree::{Tree, quantity, same},
@@ -94,10 +97,7 @@ fn data_sources(spec: &Field) {
 
 pub(in crate::kinds) fn warn_of_fractions(spec: &Field) {
     for list in ["resources.requests", "resources.limits"].map(|path| spec.at(path)) {
-        let amount = list.key("storage");
-        if quantity(&amount).is_some_and(|bytes| !bytes.is_integer()) {
-            amount.note(&format!("fractional byte value {} is invalid, must be an integer", amount.value));
-        }
+        pod::fractional_bytes(&list, &["storage"]);
     }
 }
 

@@ -115,17 +115,10 @@ impl Rules for Volume {
                 );
             }
             for term in spec.at(TERMS).items() {
-                for expression in term.at("matchExpressions").items() {
-                    let key = expression.at("key");
-                    pod::old_node_label(key.str()).inspect(|advice| key.note(&format!("{} is {advice}", key.str())));
-                }
+                term.at("matchExpressions").items().for_each(|expression| pod::old_label_key(&expression.at("key")));
             }
             // Of these two, Kubernetes warns only in a pod.
-            let is_noted = |name| spec.has(name) && !matches!(name, "flocker" | "quobyte");
-            for (name, deprecated, removed) in pod::OLD_VOLUMES.into_iter().filter(|(name, ..)| is_noted(name)) {
-                spec.at(if name == "storageos" { "storageOS" } else { name })
-                    .note(&format!("deprecated in v{deprecated}, non-functional in v{removed}+"));
-            }
+            pod::old_volume_sources(&spec, &["flocker", "quobyte"]);
         })
     }
 
@@ -183,9 +176,7 @@ fn node_affinity(required: &Field) {
     if required.is_null() {
         return required.required("must specify required node constraints");
     }
-    let terms = required.at("nodeSelectorTerms");
-    terms.need_because("must have at least one node selector term");
-    terms.items().for_each(|term| pod::node_term(&term, true));
+    pod::required_nodes(required);
 }
 
 fn is_root(path: &str) -> bool {
