@@ -5,6 +5,8 @@ use coracle_model::{
     Kind, kinds,
     network::{DNS_SERVICE, SYSTEM_NAMESPACE},
     own_services::{self, API_SERVICE},
+    support::HOST_CLASS,
+    volumes::PROVISIONER,
 };
 use coracle_store::Write;
 use http::StatusCode;
@@ -32,12 +34,14 @@ pub(crate) async fn ensure_built_ins(api: &Api) -> Result<(), Failure> {
 async fn ensure_all(api: &Api) -> Result<(), Failure> {
     let namespaces = ["default", "kube-system", "kube-public", kinds::NODE_LEASE_NAMESPACE]
         .map(|name| (&kinds::NAMESPACE, name, json!({})));
-    let others = [
-        (&kinds::RUNTIME_CLASS, "host", json!({"handler": "host"})),
-        (&kinds::PRIORITY_CLASS, "system-cluster-critical", json!({"value": 2_000_000_000})),
-        (&kinds::PRIORITY_CLASS, "system-node-critical", json!({"value": 2_000_001_000})),
-    ];
-    let all = namespaces.into_iter().chain(others).map(|(kind, name, fields)| ensure(api, kind, name, fields));
+    let host = (&kinds::RUNTIME_CLASS, HOST_CLASS, json!({"handler": HOST_CLASS}));
+    let priorities =
+        kinds::SYSTEM_PRIORITIES.map(|(name, value)| (&kinds::PRIORITY_CLASS, name, json!({"value": value})));
+    let all = namespaces
+        .into_iter()
+        .chain([host])
+        .chain(priorities)
+        .map(|(kind, name, fields)| ensure(api, kind, name, fields));
     futures_util::future::try_join_all(all).await?;
     ensure_own_service(api).await?;
     futures_util::future::try_join(ensure_dns_service(api), ensure_storage_class(api)).await?;
@@ -117,7 +121,7 @@ async fn ensure_storage_class(api: &Api) -> Result<(), Failure> {
     let kind = &kinds::STORAGE_CLASS;
     let mut class = json!({
         "metadata": {"annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
-        "provisioner": "coracle/local-path", "volumeBindingMode": "WaitForFirstConsumer", "reclaimPolicy": "Delete",
+        "provisioner": PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer", "reclaimPolicy": "Delete",
     });
     let mut pages = api.objects.pages(kind, range(kind, &ObjectKey::default()), None, None);
     while let Some(page) = pages.next(Pages::SIZE).await? {

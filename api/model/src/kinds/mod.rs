@@ -36,6 +36,7 @@ pub use definition::*;
 pub use kind::{Kind, Subresource};
 pub use metrics::{NODE_METRICS, POD_METRICS};
 pub use network::*;
+pub use priority_class::SYSTEM_PRIORITIES;
 pub use rbac::*;
 pub use review::*;
 pub use rules::{Part, Policy};

@@ -14,7 +14,8 @@ pub(super) struct PriorityClass;
 
 pub(super) const PREEMPTION_POLICIES: &[&str] = &["PreemptLowerPriority", "Never"];
 const HIGHEST_USER_VALUE: i64 = 1_000_000_000;
-const BUILT_IN: [(&str, i64); 2] =
+/// The names and values of the classes that every cluster has.
+pub const SYSTEM_PRIORITIES: [(&str, i64); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 
 impl Rules for PriorityClass {
@@ -29,7 +30,7 @@ impl Rules for PriorityClass {
     fn validate_create(&self, object: &Field) {
         let (name, value) = (object.text("metadata.name"), object.count("value"));
         if name.starts_with("system-") {
-            let cause = match BUILT_IN.iter().find(|class| class.0 == name) {
+            let cause = match SYSTEM_PRIORITIES.iter().find(|class| class.0 == name) {
                 None => Some(format!("{name} is not a known system priority class")),
                 Some((_, fixed)) if *fixed != value => Some(format!("value of {name} PriorityClass must be {fixed}")),
                 Some(_) => {
