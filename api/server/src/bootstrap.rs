@@ -13,8 +13,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::{
-    Api, Failure,
-    objects::{Pages, range},
+    Api, Failure, default_class,
     verbs::{create, text},
 };
 
@@ -123,13 +122,8 @@ async fn ensure_storage_class(api: &Api) -> Result<(), Failure> {
         "metadata": {"annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
         "provisioner": PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer", "reclaimPolicy": "Delete",
     });
-    let mut pages = api.objects.pages(kind, range(kind, &ObjectKey::default()), None, None);
-    while let Some(page) = pages.next(Pages::SIZE).await? {
-        for (_, other) in page {
-            if kinds::is_default_class(&other.value()?) {
-                class["metadata"] = json!({});
-            }
-        }
+    if default_class::find(api, kind, kinds::is_default_class).await?.is_some() {
+        class["metadata"] = json!({});
     }
     ensure(api, kind, "local-path", class).await
 }

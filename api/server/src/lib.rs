@@ -7,6 +7,7 @@ mod admission;
 mod api;
 mod bootstrap;
 mod catalog;
+mod default_class;
 mod discovery;
 mod failure;
 mod filter;

@@ -3,8 +3,6 @@
 mod allocation;
 mod pool;
 
-use std::cmp::Reverse;
-
 use coracle_client::ObjectKey;
 use coracle_model::{
     FieldError,
@@ -14,8 +12,7 @@ use coracle_model::{
 use serde_json::Value;
 
 use crate::{
-    Api, Failure,
-    objects::{Pages, range},
+    Api, Failure, default_class,
     verbs::{items, text},
 };
 
@@ -54,23 +51,15 @@ fn refuse(service: &Value, errors: &[FieldError]) -> Result<(), Failure> {
     Failure::check(SERVICE.group, SERVICE.name, name, errors)
 }
 
-/// A new Ingress that names no class gets the default one. Of several, that is the newest, and then the first by name.
+/// A new Ingress that names no class gets the default one.
 pub(super) async fn classify_ingress(api: &Api, ingress: &mut Value) -> Result<(), Failure> {
     let annotated = &ingress["metadata"]["annotations"]["kubernetes.io/ingress.class"];
     if annotated.is_string() || ingress["spec"]["ingressClassName"].is_string() {
         return Ok(());
     }
-    let mut pages = api.objects.pages(&INGRESS_CLASS, range(&INGRESS_CLASS, &ObjectKey::cluster("")), None, None);
-    let mut best = None;
-    while let Some(page) = pages.next(Pages::SIZE).await? {
-        for (name, class) in page {
-            let metadata: Value = class.metadata()?;
-            if metadata["annotations"]["ingressclass.kubernetes.io/is-default-class"] == "true" {
-                best = best.max(Some((text(&metadata["creationTimestamp"]).to_owned(), Reverse(name))));
-            }
-        }
-    }
-    if let Some((_, Reverse(name))) = best {
+    let is_default =
+        |class: &Value| class["metadata"]["annotations"]["ingressclass.kubernetes.io/is-default-class"] == "true";
+    if let Some(name) = default_class::find(api, &INGRESS_CLASS, is_default).await? {
         ingress["spec"]["ingressClassName"] = name.into();
     }
     Ok(())

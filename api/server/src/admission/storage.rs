@@ -12,8 +12,7 @@ use serde_json::Value;
 
 use super::{push, refuse};
 use crate::{
-    Api, Failure,
-    objects::{Pages, range},
+    Api, Failure, default_class,
     verbs::{items, text},
 };
 
@@ -25,29 +24,11 @@ pub(super) async fn create(api: &Api, kind: &Kind, object: &mut Value) -> Result
     }
     if is_claim
         && class_of_claim(object).is_none()
-        && let Some(class) = default_class(api).await?
+        && let Some(class) = default_class::find(api, &STORAGE_CLASS, is_default_class).await?
     {
         object["spec"]["storageClassName"] = class.into();
     }
     Ok(())
-}
-
-/// The newest of the default classes, and of equally new ones the first by name.
-async fn default_class(api: &Api) -> Result<Option<String>, Failure> {
-    let mut newest = Value::Null;
-    let mut pages = api.objects.pages(&STORAGE_CLASS, range(&STORAGE_CLASS, &ObjectKey::default()), None, None);
-    while let Some(page) = pages.next(Pages::SIZE).await? {
-        for (_, stored) in page {
-            let mut class = stored.value()?;
-            // Stored times are whole seconds in UTC, so they sort as text.
-            if is_default_class(&class)
-                && text(&class["metadata"]["creationTimestamp"]) > text(&newest["creationTimestamp"])
-            {
-                newest = class["metadata"].take();
-            }
-        }
-    }
-    Ok(newest["name"].as_str().map(str::to_owned))
 }
 
 pub(super) async fn update(api: &Api, new: &mut Value, old: &Value) -> Result<(), Failure> {
