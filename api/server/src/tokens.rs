@@ -13,7 +13,11 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Api, Failure, User, verbs::text};
+use crate::{
+    Api, Failure, User,
+    access::{AUTHENTICATED, account_groups},
+    verbs::text,
+};
 
 /// The issuer, and the audience of a token that is meant for the API.
 pub(crate) const AUDIENCE: &str = "https://kubernetes.default.svc.cluster.local";
@@ -143,11 +147,7 @@ fn user(claims: &Claims) -> User {
     User {
         name: claims.sub.clone(),
         uid: serviceaccount.uid.clone(),
-        groups: vec![
-            "system:serviceaccounts".into(),
-            format!("system:serviceaccounts:{namespace}"),
-            "system:authenticated".into(),
-        ],
+        groups: account_groups(namespace).into_iter().chain([AUTHENTICATED.into()]).collect(),
         extra: extra.map(|(key, value)| (format!("authentication.kubernetes.io/{key}"), vec![value])).collect(),
         key: None,
     }

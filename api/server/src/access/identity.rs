@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use super::{ACCOUNT_PREFIX, Action, MASTERS, User, grants, require, require_enrolled};
 use crate::{Api, Failure, tokens};
 
-const AUTHENTICATED: &str = "system:authenticated";
+pub(crate) const AUTHENTICATED: &str = "system:authenticated";
 const UNAUTHENTICATED: &str = "system:unauthenticated";
 const ANONYMOUS: &str = "system:anonymous";
 const AUTHENTICATION: &str = "authentication.k8s.io";
@@ -101,10 +101,20 @@ async fn impersonate(api: &Api, caller: User, headers: &HeaderMap) -> Result<Use
         require(api, &caller, action).await?;
     }
     if let Some((namespace, _)) = account.filter(|_| user.groups.is_empty()) {
-        user.groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
+        user.groups = account_groups(namespace).into();
     }
     add_implied_group(&mut user);
     Ok(user)
+}
+
+/// The user name of a service account.
+pub(crate) fn account_user(namespace: &str, name: &str) -> String {
+    format!("{ACCOUNT_PREFIX}{namespace}:{name}")
+}
+
+/// The groups of every service account in a namespace.
+pub(crate) fn account_groups(namespace: &str) -> [String; 2] {
+    ["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")]
 }
 
 /// The namespace and name of the service account that has this user name.

@@ -20,7 +20,7 @@ use self::policy::{Grant, Grants, Policy};
 pub(crate) use self::{
     action::Action,
     built_in::ensure_built_ins,
-    identity::{authenticate, authenticated},
+    identity::{AUTHENTICATED, account_groups, account_user, authenticate, authenticated},
     node::{keep_key, key_of, require_enrolled},
 };
 use crate::{

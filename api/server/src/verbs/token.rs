@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{Call, Outcome, body, items, stamp, text};
 use crate::{
     Failure,
+    access::account_user,
     present::json_response,
     route::Resource,
     tokens::{self, AUDIENCE, AUTOMATIC_SECONDS, Claims, Objects, Reference},
@@ -53,7 +54,7 @@ pub(super) async fn serve(call: &Call<'_>, warnings: &mut Vec<String>) -> Outcom
         nbf: now.as_second(),
         iss: AUDIENCE.to_owned(),
         jti: api.random.uuid(),
-        sub: format!("system:serviceaccount:{}:{}", key.namespace, key.name),
+        sub: account_user(&key.namespace, &key.name),
         objects,
     };
     let token = if dry_run { String::new() } else { tokens::sign(api, &claims)? };
