@@ -16,8 +16,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use coracle_client::Object;
-use coracle_model::names::stable_hash;
+use coracle_client::{
+    Object,
+    named_images::{self, hash, hash_named},
+};
 use coracle_runtime::image::{Space, StoredImage, spellings};
 use http::{Request, Uri};
 use tokio::time::{sleep, timeout};
@@ -36,8 +38,6 @@ const LOW: u64 = 80;
 const YOUNG: Duration = Duration::from_secs(120);
 /// Eviction waits for collection, and so must not wait long for a server that is away.
 const PATIENCE: Duration = Duration::from_secs(15);
-/// It answers with the hashes of the names as workloads write them, or of the digest if a name has one.
-const NAMED_IMAGES: &str = "/coracle/v1/images";
 
 pub async fn run(context: &Context, reports: &Reports) -> Infallible {
     loop {
@@ -95,10 +95,6 @@ async fn try_collect(context: &Context, reports: &Reports, goal: Option<u64>) ->
     Ok(())
 }
 
-fn hash(name: &str) -> u64 {
-    stable_hash(&[name.as_bytes()])
-}
-
 fn is_among(image: &StoredImage, names: &BTreeSet<u64>) -> bool {
     let digest = image.id.rsplit('@').next().unwrap_or_default();
     let written = image.tags.iter().flat_map(|tag| spellings(tag));
@@ -113,7 +109,7 @@ fn used_here(reports: &Reports) -> BTreeSet<u64> {
         if let Some(spec) = &report.pod.spec {
             let lasting = spec.containers.iter().chain(spec.init_containers.iter().flatten()).map(|it| &it.image);
             let images = lasting.chain(spec.ephemeral_containers.iter().flatten().map(|it| &it.image));
-            names.extend(images.flatten().filter_map(|name| name.rsplit('@').next()).map(hash));
+            names.extend(images.flatten().map(|image| hash_named(image)));
         }
         for status in report.status.iter().chain(&report.pod.status) {
             let lists =
@@ -126,7 +122,7 @@ fn used_here(reports: &Reports) -> BTreeSet<u64> {
 
 async fn named_in_cluster(context: &Context) -> Result<BTreeSet<u64>, String> {
     let mut request = Request::new(Bytes::new());
-    *request.uri_mut() = Uri::from_static(NAMED_IMAGES);
+    *request.uri_mut() = Uri::from_static(named_images::PATH);
     let answer = timeout(PATIENCE, context.options.client.fetch(request)).await.map_err(|_| "it does not answer")?;
     serde_json::from_slice(&answer.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
 }

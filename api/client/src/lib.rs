@@ -8,6 +8,7 @@ mod client;
 mod definition;
 mod error;
 pub mod join;
+pub mod named_images;
 mod object;
 mod recorder;
 pub mod remote;

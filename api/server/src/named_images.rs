@@ -1,18 +1,14 @@
-//! Tells a node which images the cluster's workloads name, so that it collects none of them.
-//!
-//! The answer is a JSON array of hashes: of a name as it is written, or of its digest if it has one. A node can
-//! recognise its own images by them and test a guess, but cannot read off what runs elsewhere.
+//! The server's end of [`coracle_client::named_images`].
 
 use std::collections::BTreeSet;
 
-use coracle_client::{ObjectKey, transport::Body};
-use coracle_model::{Kind, kinds, names::stable_hash};
+use coracle_client::{ObjectKey, named_images::hash_named, transport::Body};
+use coracle_model::{Kind, kinds};
 use http::{Response, StatusCode};
 use serde_json::Value;
 
 use crate::{Api, Failure, objects::range, present::json_response};
 
-pub(crate) const PATH: &str = "/coracle/v1/images";
 const PAGE: usize = 50;
 
 /// The kinds that hold a pod's spec, and where.
@@ -34,7 +30,7 @@ pub(crate) async fn serve(api: &Api) -> Result<Response<Body>, Failure> {
         let mut pages = api.objects.pages(kind, range(kind, &ObjectKey::new("", "")), None, None);
         while let Some(page) = pages.next(PAGE).await? {
             for (_, stored) in page {
-                hashes.extend(stored.value()?.pointer(pointer).into_iter().flat_map(images).map(hash));
+                hashes.extend(stored.value()?.pointer(pointer).into_iter().flat_map(images).map(hash_named));
             }
         }
     }
@@ -44,8 +40,4 @@ pub(crate) async fn serve(api: &Api) -> Result<Response<Body>, Failure> {
 fn images(spec: &Value) -> impl Iterator<Item = &str> {
     let lists = ["initContainers", "containers", "ephemeralContainers"].into_iter();
     lists.filter_map(|list| spec[list].as_array()).flatten().filter_map(|container| container["image"].as_str())
-}
-
-fn hash(image: &str) -> u64 {
-    stable_hash(&[image.rsplit('@').next().unwrap_or(image).as_bytes()])
 }

@@ -1,10 +1,10 @@
 //! What a URL's path names.
 
-use coracle_client::ObjectKey;
+use coracle_client::{ObjectKey, named_images};
 use coracle_model::{Kind, kinds::Subresource, names};
 use percent_encoding::percent_decode_str;
 
-use crate::{Failure, named_images};
+use crate::Failure;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Route {

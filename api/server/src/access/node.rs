@@ -1,6 +1,6 @@
 //! What a node may do. A stolen device must give away no more than its own pods had.
 
-use coracle_client::ObjectKey;
+use coracle_client::{ObjectKey, named_images};
 use coracle_model::{
     Kind,
     kinds::{
@@ -67,7 +67,7 @@ pub(super) async fn may(api: &Api, user: &User, action: &Action) -> Result<bool,
     if user.key.is_none() && api.objects.find(&NODE, &ObjectKey::cluster(node)).await?.is_none() {
         return Ok(false);
     }
-    if action.path.as_deref() == Some(crate::named_images::PATH) {
+    if action.path.as_deref() == Some(named_images::PATH) {
         return Ok(action.verb == "get");
     }
     let kinds = [&NODE, &LEASE, &SERVICE, &ENDPOINT_SLICE, &SERVICE_ACCOUNT, &EVENT, &POD, &SECRET, &CONFIG_MAP];
