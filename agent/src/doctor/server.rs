@@ -101,7 +101,7 @@ fn anonymous(url: &ServerUrl, trust: Trust) -> Result<Remote, Fatal> {
 }
 
 async fn follow(url: &ServerUrl, remote: Result<Remote, Fatal>, path: &str) -> Result<Answer, Stop> {
-    let addresses: Vec<SocketAddr> = in_time(lookup_host((url.host(), port(url)))).await.map_err(Stop::Dns)?.collect();
+    let addresses: Vec<SocketAddr> = in_time(lookup_host((url.host(), url.port()))).await.map_err(Stop::Dns)?.collect();
     in_time(TcpStream::connect(addresses.as_slice())).await.map_err(Stop::Tcp)?;
     let remote = remote.map_err(|Fatal(why)| Stop::Credentials(why))?;
     let request = http::Request::get(path).body(Default::default());
@@ -121,10 +121,6 @@ async fn follow(url: &ServerUrl, remote: Result<Remote, Fatal>, path: &str) -> R
 
 async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     tokio::time::timeout(PATIENCE, step).await?
-}
-
-fn port(url: &ServerUrl) -> u16 {
-    url.to_string().parse::<http::Uri>().ok().and_then(|uri| uri.port_u16()).unwrap_or(443)
 }
 
 impl Facts {
@@ -192,7 +188,7 @@ impl Way {
     }
 
     fn tcp_remedy(&self, error: &io::Error) -> String {
-        let port = port(&self.url);
+        let port = self.url.port();
         match (&self.asker, error.kind()) {
             (Asker::Server, _) => START.into(),
             (_, ErrorKind::ConnectionRefused) => {

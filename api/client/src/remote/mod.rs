@@ -9,12 +9,12 @@ mod link;
 pub mod protocol;
 mod resolver;
 mod trust;
+mod url;
 
 use std::{
     io,
     net::{IpAddr, Shutdown, SocketAddr, UdpSocket},
     os::fd::{AsFd, BorrowedFd},
-    str::FromStr,
     sync::Arc,
     time::Duration,
 };
@@ -24,17 +24,18 @@ use bytes::Bytes;
 use coracle_clock::Instant;
 use futures_util::StreamExt;
 use hearing::{Heard, Hearing};
-use http::{HeaderValue, Request, Response, StatusCode, Uri, header::AUTHORIZATION, uri::Authority};
+use http::{HeaderValue, Request, Response, StatusCode, header::AUTHORIZATION};
 use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 pub use kubeconfig::Kubeconfig;
 pub use link::{LINK_STREAM_WINDOW, LINK_STREAMS, LINK_WINDOW};
 use resolver::Resolver;
-use rustls::pki_types::{InvalidDnsNameError, ServerName};
+use rustls::pki_types::ServerName;
 use tokio::{net::TcpStream, sync::Mutex, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 pub use trust::{Identity, Trust};
+pub use url::ServerUrl;
 
 use crate::{
     Transport,
@@ -49,49 +50,6 @@ const STAGGER: Duration = Duration::from_millis(250);
 const SILENCE: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const STREAM_WINDOW: u32 = 256 << 10;
-
-/// An `https://` URL with nothing but a host and a port.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ServerUrl(Authority);
-
-impl FromStr for ServerUrl {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let uri = text
-            .parse::<Uri>()
-            .ok()
-            .filter(|uri| uri.scheme_str() == Some("https") && uri.path() == "/" && uri.query().is_none());
-        let is_plain = |authority: &Authority| {
-            let port = authority.port().map(|port| format!(":{port}")).unwrap_or_default();
-            !authority.host().is_empty() && authority.as_str() == format!("{}{port}", authority.host())
-        };
-        uri.and_then(|uri| uri.into_parts().authority)
-            .filter(is_plain)
-            .map(Self)
-            .ok_or("give a URL such as https://192.0.2.1:6443")
-    }
-}
-
-impl std::fmt::Display for ServerUrl {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "https://{}", self.0)
-    }
-}
-
-impl ServerUrl {
-    pub fn is_loopback(&self) -> bool {
-        self.host() == "localhost" || self.host().parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
-    }
-
-    pub fn host(&self) -> &str {
-        self.0.host().trim_matches(['[', ']'])
-    }
-
-    fn name(&self) -> Result<ServerName<'static>, InvalidDnsNameError> {
-        self.host().to_owned().try_into()
-    }
-}
 
 pub struct Remote {
     url: ServerUrl,
@@ -244,7 +202,7 @@ impl Remote {
     /// Connects to `url`, where the certificate must hold for the host of `named`.
     async fn dial(&self, url: &ServerUrl, named: &ServerUrl) -> Result<Connection, TransportError> {
         let refused = |why: &dyn std::fmt::Display| TransportError::Refused(format!("cannot connect to {url}: {why}"));
-        let (name, port) = (named.name().map_err(|error| refused(&error))?, url.0.port_u16().unwrap_or(443));
+        let (name, port) = (named.name().map_err(|error| refused(&error))?, url.port());
         let addresses = match url.host().parse::<IpAddr>() {
             Ok(address) => Ok(Ok(vec![(address, port).into()])),
             Err(_) => timeout(DIAL_TIMEOUT, async { self.resolver.lock().await.resolve(url.host(), port).await }).await,
@@ -306,25 +264,4 @@ fn root_cause(mut error: &dyn std::error::Error) -> String {
         error = source;
     }
     error.to_string()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_server_is_named_by_https_and_a_host_alone() {
-        for (text, host) in [
-            ("https://10.0.0.1:6443", Some("10.0.0.1")),
-            ("https://[::1]:6443/", Some("::1")),
-            ("https://shop.example", Some("shop.example")),
-            ("http://10.0.0.1:6443", None),
-            ("10.0.0.1:6443", None),
-            ("https://10.0.0.1:99999", None),
-            ("https://user:password@10.0.0.1", None),
-            ("https://10.0.0.1/api", None),
-        ] {
-            assert_eq!(text.parse::<ServerUrl>().ok().as_ref().map(ServerUrl::host), host, "{text}");
-        }
-    }
 }
