@@ -1,11 +1,9 @@
 //! The date, and whether anything keeps it right.
 
-use coracle_clock::Timestamp;
+use coracle_clock::{EARLIEST_DATE, Timestamp};
 
 use super::finding::Finding;
 
-/// The start of 2026. This program is no older.
-const EARLIEST: i64 = 1_767_225_600;
 /// In seconds. The server's date is that of an HTTP header, so small differences mean nothing.
 const NOTABLE: u64 = 30;
 const FAR: u64 = 300;
@@ -27,9 +25,9 @@ pub fn gather(seconds_ahead: Option<i64>) -> Facts {
 
 pub fn judge(facts: &Facts) -> Vec<Finding> {
     let date = format!("it is {:.0}", facts.now);
-    let mut findings = vec![match facts.now.as_second() {
-        ..EARLIEST => Finding::failure("clock", &format!("{date}, so registries' certificates are refused"), REMEDY),
-        _ => Finding::ok("clock", &date),
+    let mut findings = vec![match facts.now < EARLIEST_DATE {
+        true => Finding::failure("clock", &format!("{date}, so registries' certificates are refused"), REMEDY),
+        false => Finding::ok("clock", &date),
     }];
     findings.extend(facts.seconds_ahead.map(|ahead| {
         let message =

@@ -12,7 +12,7 @@ use coracle_client::{
     remote::{Kubeconfig, Remote, ServerUrl, Trust},
     transport::{TransportError, read_whole},
 };
-use coracle_clock::Timestamp;
+use coracle_clock::{Timestamp, from_http_date};
 use serde_json::Value;
 use tokio::net::{TcpStream, lookup_host};
 
@@ -111,7 +111,7 @@ async fn follow(url: &ServerUrl, remote: Result<Remote, Fatal>, path: &str) -> R
     let ask = async {
         let (head, body) = remote.send(request).await?.into_parts();
         let date = head.headers.get(http::header::DATE).map(http::HeaderValue::as_bytes);
-        let date = date.and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
+        let date = date.and_then(from_http_date);
         let seconds_ahead = date.map(|date| Timestamp::now().as_second() - date.as_second());
         let body = String::from_utf8_lossy(&read_whole(body, MAX_ANSWER).await?).into_owned();
         Ok(Answer { code: head.status.as_u16(), body, seconds_ahead })
