@@ -9,7 +9,6 @@ mod date;
 use std::{
     fs,
     io::{self, ErrorKind},
-    net::{IpAddr, Ipv4Addr},
     path::Path,
     time::Duration,
 };
@@ -23,8 +22,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Fatal,
-    cli::ServerOptions,
-    data_dir::{DataDir, Role},
+    data_dir::{DataDir, Role, write},
 };
 
 pub const AUTHORITY: &str = "pki/ca.pem";
@@ -112,39 +110,6 @@ pub fn ensure_token_key(data: &DataDir) -> Result<Key, Fatal> {
     Ok(key)
 }
 
-/// Tells every name by which a client may know this server at the time.
-pub fn server_names(options: &ServerOptions, node_name: &str) -> Box<dyn Fn() -> Vec<String> + Send + Sync> {
-    let service = Ipv4Addr::from_bits(options.service_cidr.address.to_bits().saturating_add(1));
-    let addresses = [Ipv4Addr::LOCALHOST.into(), service.into(), options.listen.ip()];
-    let dns = [
-        node_name,
-        "localhost",
-        "kubernetes",
-        "kubernetes.default",
-        "kubernetes.default.svc",
-        "kubernetes.default.svc.cluster.local",
-    ];
-    let dns: Vec<_> = dns.map(String::from).into_iter().chain(options.tls_san.clone()).collect();
-    Box::new(move || with_own_addresses(addresses, &dns))
-}
-
-fn with_own_addresses(fixed: [IpAddr; 3], dns: &[String]) -> Vec<String> {
-    let own = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| {
-        let address = interface.address?;
-        address
-            .as_sockaddr_in()
-            .map(|v4| IpAddr::from(v4.ip()))
-            .or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
-    });
-    let addresses = own
-        .chain(fixed)
-        .filter(|ip| !ip.is_unspecified() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()));
-    let mut names: Vec<_> = addresses.map(|ip| ip.to_string()).chain(dns.iter().cloned()).collect();
-    names.sort();
-    names.dedup();
-    names
-}
-
 /// None if the file is missing. One that cannot be read may be whole, and so must not be replaced.
 fn read(path: &Path) -> Result<Option<String>, Fatal> {
     let unreadable = |error: io::Error| {
@@ -157,17 +122,4 @@ fn read(path: &Path) -> Result<Option<String>, Fatal> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         bytes => Ok(Some(String::from_utf8_lossy(&bytes.map_err(unreadable)?).into_owned())),
     }
-}
-
-/// Writes the file unless it holds that already.
-pub fn write(path: &Path, text: &str) -> Result<(), Fatal> {
-    if fs::read(path).is_ok_and(|stored| stored == text.as_bytes()) {
-        return Ok(());
-    }
-    path.parent()
-        .map_or(Ok(()), coracle_files::ensure_folder)
-        .and_then(|()| coracle_files::replace(path, text.as_bytes()))
-        .map_err(|error| {
-            Fatal(format!("cannot write {}: {error}; check that its disk is writable and has room", path.display()))
-        })
 }

@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    fs::{File, OpenOptions, TryLockError},
+    fs::{self, File, OpenOptions, TryLockError},
     io,
     os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     path::{Path, PathBuf},
@@ -119,7 +119,7 @@ impl DataDir {
             let name = name.strip_suffix(coracle_files::DRAFT_SUFFIX).unwrap_or(name);
             OWN.split(' ').any(|own| own.strip_suffix('*').map_or(name == own, |start| name.starts_with(start)))
         };
-        let entries = std::fs::read_dir(&self.path)?.collect::<io::Result<Vec<_>>>()?.into_iter();
+        let entries = fs::read_dir(&self.path)?.collect::<io::Result<Vec<_>>>()?.into_iter();
         let own = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_own)).map(|entry| entry.path());
         Ok(own.chain([self.join("lock")]).collect())
     }
@@ -157,4 +157,17 @@ fn default_path() -> Result<PathBuf, Fatal> {
     Ok(state
         .ok_or_else(|| Fatal("neither XDG_STATE_HOME nor HOME is set; name a data folder with --data-dir".into()))?
         .join("coracle"))
+}
+
+/// Replaces a file atomically and durably, unless it holds that already.
+pub fn write(path: &Path, text: &str) -> Result<(), Fatal> {
+    if fs::read(path).is_ok_and(|stored| stored == text.as_bytes()) {
+        return Ok(());
+    }
+    path.parent()
+        .map_or(Ok(()), coracle_files::ensure_folder)
+        .and_then(|()| coracle_files::replace(path, text.as_bytes()))
+        .map_err(|error| {
+            Fatal(format!("cannot write {}: {error}; check that its disk is writable and has room", path.display()))
+        })
 }

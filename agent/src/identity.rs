@@ -27,8 +27,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Fatal,
     cli::AgentOptions,
-    credentials,
-    data_dir::{DataDir, Role},
+    data_dir::{self, DataDir, Role},
     node,
 };
 
@@ -89,8 +88,8 @@ impl Enrolment {
 
     fn store(&self, path: &Path) -> Result<(), Fatal> {
         let text = serde_json::to_string(self)?;
-        credentials::write(path, &text)?;
-        credentials::write(&spare(path), &text)
+        data_dir::write(path, &text)?;
+        data_dir::write(&spare(path), &text)
     }
 
     pub fn has_joined(&self) -> bool {

@@ -1,5 +1,6 @@
 //! `coracle server`: the store, the API, the controllers and a node, wired together in one process.
 
+mod alt_names;
 mod announce;
 mod backend;
 mod checks;
@@ -69,7 +70,7 @@ pub async fn run(options: ServerOptions, pulses: Pulses, on_stop: &Farewell) -> 
     let (address, authority) = (listener.local_addr()?, Arc::new(authority));
     let server = Server { api, store, authority, data, name, address, pod_cidr, service_cidr, clock, random, pulses };
     let Server { api, authority, data, name, clock, .. } = &server;
-    let names = credentials::server_names(&options, name);
+    let names = alt_names::of(&options, name);
     let tls = Tls::new(process::crypto_provider(), authority.clone(), clock.clone(), names)?;
 
     let (recorder, delivery) = Recorder::new(clock.clone());

@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::Secret;
 use crate::{
     Fatal,
     cli::{Output, TokenCommand},
-    credentials,
+    data_dir,
     logging::printable,
     session::{Session, print},
 };
@@ -54,7 +54,7 @@ pub async fn ensure_file(client: &Client, authority: String, path: &Path) -> Res
     let stored = std::fs::read_to_string(path).ok().and_then(|text| text.parse::<Token>().ok());
     if stored.is_none_or(|token| token.authority != authority) {
         let token = create(client, authority, None, "the server's join-token file").await?;
-        credentials::write(path, &format!("{}\n", token.reveal()))?;
+        data_dir::write(path, &format!("{}\n", token.reveal()))?;
     }
     Ok(())
 }

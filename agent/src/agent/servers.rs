@@ -17,7 +17,7 @@ use coracle_net::ClusterMap;
 use coracle_node::Node;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fatal, credentials};
+use crate::{Fatal, data_dir};
 
 pub const FILE: &str = "servers";
 const VERSION: u32 = 1;
@@ -67,7 +67,7 @@ impl Servers {
     }
 
     fn store(&self, path: &Path) -> Result<(), Fatal> {
-        credentials::write(path, &serde_json::to_string(self)?)
+        data_dir::write(path, &serde_json::to_string(self)?)
     }
 
     /// Whether any is new. Servers that only come and go change nothing, which spares the flash.

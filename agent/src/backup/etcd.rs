@@ -13,8 +13,8 @@ use tokio::runtime::Runtime;
 use super::{format::Item, restore::Backup};
 use crate::{
     Fatal,
-    credentials::{self, AUTHORITY, TOKEN_KEY},
-    data_dir::SERVER_TOKEN,
+    credentials::{AUTHORITY, TOKEN_KEY},
+    data_dir::{self, SERVER_TOKEN},
     datastore::{Datastore, DatastoreOptions, Mark, ServerToken, seal, unseal},
 };
 
@@ -138,7 +138,7 @@ fn token_key(staging: &Path) -> Result<(String, bool), Fatal> {
         return Ok((text, false));
     }
     let text = SigningKey::generate()?.to_pem();
-    credentials::write(&path, &text).map(|()| (text, true))
+    data_dir::write(&path, &text).map(|()| (text, true))
 }
 
 fn runtime() -> Result<Runtime, Fatal> {

@@ -12,8 +12,11 @@ use coracle_clock::Timestamp;
 use coracle_server::pki::{Authority, Credential, Term};
 use serde_json::json;
 
-use super::{kubeconfig, write};
-use crate::{Fatal, data_dir::DataDir};
+use super::kubeconfig;
+use crate::{
+    Fatal,
+    data_dir::{DataDir, write},
+};
 
 pub struct Admin {
     pub kubeconfig: PathBuf,

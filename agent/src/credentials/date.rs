@@ -10,7 +10,7 @@ use coracle_clock::{Clock, EARLIEST_DATE, Timestamp};
 
 use crate::{
     Fatal,
-    data_dir::{DATABASE, DataDir},
+    data_dir::{self, DATABASE, DataDir},
 };
 
 const DAY: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
@@ -53,7 +53,7 @@ impl LastDate {
     }
 
     fn store(&mut self, date: Timestamp) {
-        match super::write(&self.path, &format!("{date}\n")) {
+        match data_dir::write(&self.path, &format!("{date}\n")) {
             Ok(()) => self.stored = Some(date),
             Err(Fatal(why)) => tracing::debug!("{why}"),
         }

@@ -20,7 +20,10 @@ use ring::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Fatal, credentials, data_dir::SERVER_TOKEN};
+use crate::{
+    Fatal,
+    data_dir::{self, SERVER_TOKEN},
+};
 
 const VERSION: u8 = 1;
 const SALT_BYTES: usize = 32;
@@ -64,7 +67,7 @@ impl ServerToken {
 
     /// Keeps it in a data folder.
     pub fn write(&self, folder: &Path) -> Result<(), Fatal> {
-        credentials::write(&folder.join(SERVER_TOKEN), &format!("{}\n", self.0))
+        data_dir::write(&folder.join(SERVER_TOKEN), &format!("{}\n", self.0))
     }
 
     fn key(&self, salt: &[u8]) -> Option<(LessSafeKey, Nonce)> {

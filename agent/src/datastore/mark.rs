@@ -10,7 +10,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{DatastoreOptions, charter};
-use crate::{Fatal, credentials, data_dir::DATASTORE_MARK};
+use crate::{
+    Fatal,
+    data_dir::{self, DATASTORE_MARK},
+};
 
 const VERSION: u32 = 1;
 
@@ -59,7 +62,7 @@ impl Mark {
 
     /// Durable, and it writes nothing if nothing has changed.
     pub fn write(&self, folder: &Path) -> Result<(), Fatal> {
-        credentials::write(&folder.join(DATASTORE_MARK), &(serde_json::to_string_pretty(self)? + "\n"))
+        data_dir::write(&folder.join(DATASTORE_MARK), &(serde_json::to_string_pretty(self)? + "\n"))
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{
     Fatal,
     cli::ServerOptions,
     credentials::{self, AUTHORITY, TOKEN_KEY},
-    data_dir::{DataDir, SERVER_TOKEN},
+    data_dir::{self, DataDir, SERVER_TOKEN},
     datastore::{Mark, ServerToken, seal, unseal},
     node,
 };
@@ -104,8 +104,8 @@ async fn enrol(
         }
     }
     let keep = || {
-        credentials::write(&data.join(AUTHORITY), &pems.ca_pem)?;
-        credentials::write(&data.join(TOKEN_KEY), &pems.token_key_pem)?;
+        data_dir::write(&data.join(AUTHORITY), &pems.ca_pem)?;
+        data_dir::write(&data.join(TOKEN_KEY), &pems.token_key_pem)?;
         token.write(data.path())?;
         name::keep(data, &name)?;
         mark.write(data.path())

@@ -5,8 +5,7 @@ use coracle_client::{Client, Metadata, Object, Query};
 use crate::{
     Fatal,
     cli::{self, NodeOptions},
-    credentials,
-    data_dir::DataDir,
+    data_dir::{self, DataDir},
     node,
 };
 
@@ -28,7 +27,7 @@ pub fn stored(options: &NodeOptions, data: &DataDir) -> Result<Option<String>, F
 }
 
 pub fn keep(data: &DataDir, name: &str) -> Result<(), Fatal> {
-    credentials::write(&data.join(FILE), &format!("{name}\n"))
+    data_dir::write(&data.join(FILE), &format!("{name}\n"))
 }
 
 /// The name of the Node that a lone server made for itself, which unlike an agent's has no key.
