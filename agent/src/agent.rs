@@ -15,7 +15,7 @@ use crate::{
     Fatal,
     cli::AgentOptions,
     config,
-    data_dir::{DataDir, Role},
+    data_dir::{DataDir, Role, SERVERS},
     identity::Enrolment,
     node, process, systemd,
 };
@@ -34,7 +34,7 @@ pub async fn run(options: AgentOptions, pulses: Pulses) -> Result<(), Fatal> {
     process::crypto_provider();
     let enrolment = Enrolment::ensure(&data, &options, &server).await?;
     let remote = Arc::new(enrolment.remote(&server)?.with_sockets(link::prepare_socket));
-    let servers = Servers::load(&data.join(servers::FILE));
+    let servers = Servers::load(&data.join(SERVERS));
     remote.set_servers(&servers.addresses);
     let (client, (recorder, delivery)) = (Client::new(remote.clone()), Recorder::new(Clock::system()));
     let wires = node::Wires { client: client.clone(), recorder, pulses };
@@ -46,6 +46,6 @@ pub async fn run(options: AgentOptions, pulses: Pulses) -> Result<(), Fatal> {
     tokio::select! {
         outcome = local.run() => outcome,
         never = connected => match never {},
-        never = servers.keep(&local.node, &remote, data.join(servers::FILE)) => match never {},
+        never = servers.keep(&local.node, &remote, data.join(SERVERS)) => match never {},
     }
 }

@@ -26,7 +26,7 @@ pub struct CleanupArgs {
 pub fn run(CleanupArgs { folder, purge }: CleanupArgs) -> Result<(), Fatal> {
     let path = data_dir::path(folder.data_dir)?;
     let is_foreign = |entry: io::Result<fs::DirEntry>| entry.map_or(true, |it| it.file_name() != LinuxMachine::VOLUMES);
-    if path.exists() && !path.join("lock").exists() && fs::read_dir(&path)?.any(is_foreign) {
+    if path.exists() && !data_dir::has_lock(&path) && fs::read_dir(&path)?.any(is_foreign) {
         return Err(Fatal(format!("{} is not a data folder of coracle; name that with --data-dir", path.display())));
     }
     // Pods can outlive their data folder, and are then found by what they have in /run.

@@ -4,7 +4,10 @@ use std::{
     env,
     fs::{self, File, OpenOptions, TryLockError},
     io,
-    os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, OpenOptionsExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -14,17 +17,46 @@ use nix::unistd::geteuid;
 use crate::Fatal;
 
 const SYSTEM: &str = "/var/lib/coracle";
+const LOCK: &str = "lock";
 /// A server has one of these two.
 pub const DATABASE: &str = "state.db";
 pub const DATASTORE_MARK: &str = "datastore.json";
-#[cfg(feature = "etcd")]
+pub const CONTAINERS: &str = "containers";
+/// Archives that a user leaves to be imported.
+pub const IMAGE_INBOX: &str = "images";
+pub const IMAGE_STORE: &str = "image-store";
+pub const JOIN_TOKEN: &str = "join-token";
+pub const KUBECONFIG: &str = "kubeconfig";
+pub const MANIFESTS: &str = "manifests";
+pub const NODE_FOLDER: &str = "node";
+pub const NODE_NAME: &str = "node-name";
 pub const SERVER_TOKEN: &str = "server-token";
+pub const SERVERS: &str = "servers";
 /// Exists while the folder may hold a mixture of two states.
 pub const RESTORING: &str = "restore.unfinished";
 /// The names in the folder, but for `lock` and `volumes`, which holds the users' data and is never purged or
 /// displaced. One that ends with `*` stands for all that begin so.
-const OWN: &str = "containers datastore.json image-store images join-token kubeconfig manifests node node-name pki \
-    restore restore.unfinished restore-replaced-* run server-token servers state.db state.db-* state.db.schema-*";
+const OWN: &[&str] = &[
+    DATABASE,
+    "state.db-*",
+    "state.db.schema-*",
+    DATASTORE_MARK,
+    CONTAINERS,
+    IMAGE_INBOX,
+    IMAGE_STORE,
+    JOIN_TOKEN,
+    KUBECONFIG,
+    MANIFESTS,
+    NODE_FOLDER,
+    NODE_NAME,
+    SERVER_TOKEN,
+    SERVERS,
+    RESTORING,
+    "restore",
+    "restore-replaced-*",
+    "pki",
+    "run",
+];
 
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -88,7 +120,7 @@ impl DataDir {
             .create(true)
             .truncate(false)
             .mode(0o600)
-            .open(path.join("lock"))
+            .open(path.join(LOCK))
             .map_err(unusable)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: path.canonicalize().map_err(unusable)?, _lock: lock }),
@@ -117,12 +149,21 @@ impl DataDir {
     pub fn own_entries(&self) -> io::Result<Vec<PathBuf>> {
         let is_own = |name: &str| {
             let name = name.strip_suffix(coracle_files::DRAFT_SUFFIX).unwrap_or(name);
-            OWN.split(' ').any(|own| own.strip_suffix('*').map_or(name == own, |start| name.starts_with(start)))
+            OWN.iter().any(|&own| own.strip_suffix('*').map_or(name == own, |start| name.starts_with(start)))
         };
         let entries = fs::read_dir(&self.path)?.collect::<io::Result<Vec<_>>>()?.into_iter();
         let own = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_own)).map(|entry| entry.path());
-        Ok(own.chain([self.join("lock")]).collect())
+        Ok(own.chain([self.join(LOCK)]).collect())
     }
+}
+
+/// Whether coracle has ever held the folder.
+pub fn has_lock(data: &Path) -> bool {
+    data.join(LOCK).exists()
+}
+
+pub fn is_another_users(data: &Path) -> bool {
+    data.join(LOCK).metadata().is_ok_and(|lock| lock.uid() != geteuid().as_raw())
 }
 
 pub fn refuse_half_restored(data: &Path) -> Result<(), Fatal> {

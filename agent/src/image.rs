@@ -6,7 +6,7 @@ use std::{
     convert::Infallible,
     fs::File,
     io::{self, Write},
-    os::{fd::AsFd, unix::fs::MetadataExt},
+    os::fd::AsFd,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -21,7 +21,7 @@ use crate::{
     Fatal,
     cli::{Format, Output},
     config,
-    data_dir::{self, DataDir},
+    data_dir::{self, DataDir, IMAGE_INBOX, IMAGE_STORE, NODE_FOLDER},
     logging, process,
 };
 
@@ -90,18 +90,18 @@ pub fn run(ImageArgs { data_dir, command }: ImageArgs) -> Result<(), Fatal> {
 
 /// Runs beside the node.
 pub async fn tend(data: &DataDir, store: &Arc<ImageStore>) -> Infallible {
-    store.tend(data.join("images")).await
+    store.tend(data.join(IMAGE_INBOX)).await
 }
 
 fn open(data: &Path) -> Result<ImageStore, Fatal> {
     // What root made in another user's folder would keep that user's coracle from starting.
-    if data.join("lock").metadata().is_ok_and(|lock| lock.uid() != nix::unistd::geteuid().as_raw()) {
+    if data_dir::is_another_users(data) {
         return Err(Fatal(format!(
             "the data folder {} belongs to another user; run this as that user",
             data.display()
         )));
     }
-    let store = ImageStore::open(data.join("image-store"))?;
+    let store = ImageStore::open(data.join(IMAGE_STORE))?;
     Ok(store.with_containers(data_dir::run_dir(&data.canonicalize().unwrap_or_else(|_| data.into()))))
 }
 
@@ -196,7 +196,7 @@ async fn remove(store: &ImageStore, data: &Path, references: &[String]) -> Resul
 
 async fn remove_one(store: &ImageStore, data: &Path, reference: &str) -> Result<(), Fatal> {
     if let Some(id) = store.find(reference).await?.map(|image| image.id) {
-        let users = Node::images_in_use(&data.join("node"))
+        let users = Node::images_in_use(&data.join(NODE_FOLDER))
             .map_err(|cause| Fatal(format!("cannot tell which images the pods in {} use: {cause}", data.display())))?;
         if let Some(pod) = users.get(&id) {
             return Err(Fatal(format!("image {reference} is used by the pod {pod}; delete that first")));

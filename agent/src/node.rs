@@ -15,7 +15,7 @@ use coracle_vitals::Pulses;
 use crate::{
     Fatal,
     cli::{self, NodeOptions},
-    data_dir::DataDir,
+    data_dir::{CONTAINERS, DataDir, IMAGE_STORE, NODE_FOLDER},
     image, shutdown,
 };
 
@@ -37,11 +37,11 @@ pub fn check_machine() -> Result<(), Fatal> {
 }
 
 pub fn runtimes(data: &DataDir) -> Result<Runtimes, Fatal> {
-    Ok(Runtimes::open(Folders { data: data.join("containers"), run: data.run_dir() })?)
+    Ok(Runtimes::open(Folders { data: data.join(CONTAINERS), run: data.run_dir() })?)
 }
 
 pub fn machine(data: &DataDir) -> LinuxMachine {
-    LinuxMachine::new(data.join("node"))
+    LinuxMachine::new(data.join(NODE_FOLDER))
 }
 
 /// The node, and what serves this machine's own commands beside it.
@@ -68,7 +68,7 @@ impl Local {
     ) -> Result<Self, Fatal> {
         let Runtimes { oci, host } = runtimes(&data)?;
         let images = Arc::new(
-            ImageStore::open(data.join("image-store"))?.with_registries(registries).with_containers(data.run_dir()),
+            ImageStore::open(data.join(IMAGE_STORE))?.with_registries(registries).with_containers(data.run_dir()),
         );
         let node = Node::new(Options {
             name,

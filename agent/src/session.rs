@@ -22,7 +22,7 @@ impl Session {
         let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
         let list = match listed {
             Some(list) => list,
-            None => data_dir::path(options.data_dir.clone())?.join("kubeconfig").into(),
+            None => data_dir::path(options.data_dir.clone())?.join(data_dir::KUBECONFIG).into(),
         };
         let mut paths: Vec<PathBuf> = std::env::split_paths(&list).collect();
         if paths.iter().any(|path| path.exists()) {

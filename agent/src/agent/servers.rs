@@ -19,7 +19,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Fatal, data_dir};
 
-pub const FILE: &str = "servers";
 const VERSION: u32 = 1;
 const MAX_SERVERS: usize = 8;
 const MAX_FILE: u64 = 4096;
@@ -115,7 +114,7 @@ mod tests {
     #[test]
     fn the_file_keeps_its_format_and_one_that_cannot_be_used_names_no_server() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, whole) = (folder.path().join(FILE), r#"{"version":1,"addresses":["192.0.2.1:6443"]}"#);
+        let (path, whole) = (folder.path().join(data_dir::SERVERS), r#"{"version":1,"addresses":["192.0.2.1:6443"]}"#);
         let mut servers = Servers::load(&path);
         assert!(servers.learn(at(&[1])) && servers.store(&path).is_ok());
         assert_eq!(std::fs::read_to_string(&path).unwrap(), whole);

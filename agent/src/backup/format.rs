@@ -16,6 +16,8 @@ use std::io::{self, ErrorKind, Read, Write};
 use coracle_store::{Key, Revision, Version};
 use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 
+use crate::data_dir::{JOIN_TOKEN, MANIFESTS, NODE_NAME, SERVER_TOKEN};
+
 pub const MAGIC: &[u8; 15] = b"coracle backup\n";
 const VERSION: u64 = 1;
 pub const MAX_FIELD: u64 = 16 << 20;
@@ -23,8 +25,8 @@ pub const MAX_FIELD: u64 = 16 << 20;
 pub const MAX_REVISION: u64 = 1 << 62;
 
 /// What a backup holds of the data folder, besides the store: these files, and those directly in these folders.
-pub const FILES: [&str; 3] = ["join-token", "node-name", "server-token"];
-pub const FOLDERS: [&str; 2] = ["manifests", "pki"];
+pub const FILES: [&str; 3] = [JOIN_TOKEN, NODE_NAME, SERVER_TOKEN];
+pub const FOLDERS: [&str; 2] = [MANIFESTS, "pki"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Item {

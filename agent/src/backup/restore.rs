@@ -5,7 +5,7 @@
 use std::{
     fs::File,
     io::{self, BufReader, Seek, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     Fatal,
-    data_dir::{DATABASE, DataDir},
+    data_dir::{self, DATABASE, DataDir, NODE_FOLDER, NODE_NAME},
     datastore::DatastoreOptions,
 };
 
@@ -67,7 +67,7 @@ pub fn run(source: &Path, folder: &Path, options: &DatastoreOptions, force: bool
     #[cfg_attr(not(feature = "etcd"), expect(unused_variables, reason = "this build refuses every datastore"))]
     let datastore = options.connect()?;
     // The server could not read what another user restores.
-    if folder.join("lock").metadata().is_ok_and(|lock| lock.uid() != nix::unistd::geteuid().as_raw()) {
+    if data_dir::is_another_users(folder) {
         return Err(Fatal(format!("the data folder {} is another user's; run this as that user", folder.display())));
     }
     let data = DataDir::hold(folder)?;
@@ -125,7 +125,7 @@ impl Survey {
         while let Some(item) = reader.next()? {
             match item {
                 Item::File { path, content } if path == AUTHORITY => has_authority = is_authority(&content),
-                Item::File { path, content } if path == "node-name" => {
+                Item::File { path, content } if path == NODE_NAME => {
                     node = String::from_utf8_lossy(&content).trim().into()
                 }
                 Item::File { .. } => {}
@@ -163,7 +163,7 @@ fn once_only(pod: &[u8], node: &str) -> Option<String> {
 
 /// These pods may have run after the backup. The node takes a record that it cannot read to mean just that.
 fn mark_as_begun(data: &DataDir, uids: &[String]) -> io::Result<()> {
-    let records = data.join("node/records");
+    let records = data.join(NODE_FOLDER).join("records");
     for path in uids.iter().map(|uid| records.join(uid)).filter(|path| !path.exists()) {
         coracle_files::ensure_folder(&records)?;
         coracle_files::replace(&path, b"")?;

@@ -13,7 +13,7 @@ use coracle_files::{ensure_folder, remove_tree, replace, sync_parent};
 use coracle_node::LinuxMachine;
 
 use super::format::{FILES, FOLDERS};
-use crate::data_dir::{DATABASE, DATASTORE_MARK, DataDir, RESTORING};
+use crate::data_dir::{DATABASE, DATASTORE_MARK, DataDir, KUBECONFIG, RESTORING};
 
 const STAGING: &str = "restore.draft";
 const KEPT: &str = "restore-replaced-";
@@ -39,7 +39,7 @@ impl<'a> Swap<'a> {
         let (mounts, mut old) = (LinuxMachine::mount_points()?, Vec::new());
         for path in data.own_entries()? {
             let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let is_state = restored().chain(["kubeconfig"]).any(|known| known == name) || name.starts_with(DATABASE);
+            let is_state = restored().chain([KUBECONFIG]).any(|known| known == name) || name.starts_with(DATABASE);
             if is_state && mounts.contains(&path) {
                 return Err(io::Error::other(format!(
                     "{name} is a mount, which cannot be replaced until it is unmounted"

@@ -15,7 +15,7 @@ use serde_json::json;
 use super::kubeconfig;
 use crate::{
     Fatal,
-    data_dir::{DataDir, write},
+    data_dir::{DataDir, KUBECONFIG, write},
 };
 
 pub struct Admin {
@@ -32,7 +32,7 @@ impl Admin {
         if server.ip().is_unspecified() {
             server.set_ip(Ipv4Addr::LOCALHOST.into());
         }
-        let (kubeconfig, certificate) = (data.join("kubeconfig"), data.join("pki/admin.pem"));
+        let (kubeconfig, certificate) = (data.join(KUBECONFIG), data.join("pki/admin.pem"));
         Self { kubeconfig, certificate, authority, server, term: None }
     }
 

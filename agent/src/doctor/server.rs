@@ -19,7 +19,7 @@ use tokio::net::{TcpStream, lookup_host};
 use super::finding::Finding;
 use crate::{
     Fatal,
-    data_dir::Role,
+    data_dir::{KUBECONFIG, Role},
     identity::{Enrolment, read_token},
     process,
 };
@@ -70,7 +70,7 @@ pub async fn gather(data: &Path, server: Option<ServerUrl>, token_file: Option<&
     process::crypto_provider();
     let identity = data.join(Role::Agent.mark());
     let (url, asker, remote) = if Role::Server.owns(data) {
-        let path = data.join("kubeconfig");
+        let path = data.join(KUBECONFIG);
         match Kubeconfig::read(&[&path]) {
             Ok(Kubeconfig { server, trust, .. }) => (server.clone(), Asker::Server, anonymous(&server, trust)),
             Err(why) => return Facts::NoKubeconfig(format!("cannot use {}: {why}", path.display())),

@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 use crate::{
     Fatal,
     cli::ServerOptions,
-    data_dir::{DATABASE, DATASTORE_MARK, DataDir, Role},
+    data_dir::{DATABASE, DATASTORE_MARK, DataDir, MANIFESTS, Role},
 };
 
 /// A change of flags must never make an empty cluster out of a full one.
@@ -48,8 +48,8 @@ pub fn networks(ServerOptions { pod_cidr, service_cidr, .. }: &ServerOptions) ->
 pub fn manifests_folder(chosen: Option<&Path>, data: &DataDir) -> Result<PathBuf, Fatal> {
     let Some(folder) = chosen else {
         // If this fails, reading the folder says why.
-        let _ = coracle_files::ensure_folder(&data.join("manifests"));
-        return Ok(data.join("manifests"));
+        let _ = coracle_files::ensure_folder(&data.join(MANIFESTS));
+        return Ok(data.join(MANIFESTS));
     };
     match std::fs::read_dir(folder) {
         Err(error) if !Role::Server.owns(data.path()) => Err(Fatal(format!(

@@ -15,7 +15,11 @@ use coracle_store::Store;
 use coracle_vitals::Pulses;
 
 use super::{lead, patience::Patience};
-use crate::{Fatal, data_dir::DataDir, tokens};
+use crate::{
+    Fatal,
+    data_dir::{DataDir, JOIN_TOKEN},
+    tokens,
+};
 
 pub struct Server {
     pub api: Api,
@@ -48,7 +52,7 @@ impl Server {
     }
 
     pub async fn ensure_join_token(&self) -> Result<(), Fatal> {
-        tokens::ensure_file(&self.client("tokens"), self.authority.fingerprint()?, &self.data.join("join-token")).await
+        tokens::ensure_file(&self.client("tokens"), self.authority.fingerprint()?, &self.data.join(JOIN_TOKEN)).await
     }
 
     /// The built-in objects and the join token, however long the store is away.

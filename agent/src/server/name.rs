@@ -5,16 +5,15 @@ use coracle_client::{Client, Metadata, Object, Query};
 use crate::{
     Fatal,
     cli::{self, NodeOptions},
-    data_dir::{self, DataDir},
+    data_dir::{self, DataDir, NODE_NAME},
     node,
 };
 
 pub const OWN_NODE_LABEL: &str = "node-role.kubernetes.io/control-plane";
-const FILE: &str = "node-name";
 
 /// The node keeps the name of its first start, whatever becomes of the hostname: its pods are bound to that name.
 pub fn stored(options: &NodeOptions, data: &DataDir) -> Result<Option<String>, Fatal> {
-    let path = data.join(FILE);
+    let path = data.join(NODE_NAME);
     let stored = std::fs::read_to_string(&path).ok().and_then(|text| cli::node_name(text.trim()).ok());
     match (stored, &options.node_name) {
         (Some(stored), Some(asked)) if stored != *asked => Err(Fatal(format!(
@@ -27,7 +26,7 @@ pub fn stored(options: &NodeOptions, data: &DataDir) -> Result<Option<String>, F
 }
 
 pub fn keep(data: &DataDir, name: &str) -> Result<(), Fatal> {
-    data_dir::write(&data.join(FILE), &format!("{name}\n"))
+    data_dir::write(&data.join(NODE_NAME), &format!("{name}\n"))
 }
 
 /// The name of the Node that a lone server made for itself, which unlike an agent's has no key.
