@@ -39,13 +39,13 @@ pub fn dns_subdomain(text: &str) -> Vec<String> {
 }
 
 /// The name of a Service.
-pub fn dns_1035_label(text: &str) -> Vec<String> {
+pub(crate) fn dns_1035_label(text: &str) -> Vec<String> {
     let valid = is_label(text) && text.starts_with(|c: char| c.is_ascii_lowercase());
     complaints(text, LABEL_LENGTH, valid, DNS_1035_LABEL)
 }
 
 /// A label's key: a name, after an optional subdomain and slash.
-pub fn qualified_name(text: &str) -> Vec<String> {
+pub(crate) fn qualified_name(text: &str) -> Vec<String> {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
     if name.contains('/') {
         return vec![format!(
@@ -79,7 +79,7 @@ pub fn path_segment(text: &str) -> Vec<String> {
 }
 
 /// A key of a ConfigMap or Secret, which becomes a file's name.
-pub fn config_key(text: &str) -> Vec<String> {
+pub(crate) fn config_key(text: &str) -> Vec<String> {
     let valid = !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
     let mut all = complaints(text, SUBDOMAIN_LENGTH, valid, CONFIG_KEY);
     if matches!(text, "." | "..") {

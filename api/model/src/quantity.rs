@@ -60,10 +60,6 @@ impl Quantity {
         Ok(quantity)
     }
 
-    pub fn from_milli(thousandths: i64) -> Self {
-        Self::new(thousandths.into(), -3, Notation::Decimal)
-    }
-
     /// A whole amount that prints with `k`, `M` and so on.
     pub fn decimal(amount: i64) -> Self {
         Self::new(amount.into(), 0, Notation::Decimal)
@@ -88,11 +84,11 @@ impl Quantity {
         self.digits == 0
     }
 
-    pub fn is_negative(&self) -> bool {
+    pub(crate) fn is_negative(&self) -> bool {
         self.digits < 0
     }
 
-    pub fn is_integer(&self) -> bool {
+    pub(crate) fn is_integer(&self) -> bool {
         self.exponent >= 0
     }
 
@@ -109,17 +105,11 @@ impl Quantity {
 
     /// Rounds away from zero to a thousandth, as defaulting does to resource lists.
     #[must_use]
-    pub fn round_up_to_milli(self) -> Self {
+    pub(crate) fn round_up_to_milli(self) -> Self {
         match self.in_units(-3) {
             Some(thousandths) if self.exponent < -3 => Self::new(thousandths, -3, self.notation),
             _ => self,
         }
-    }
-
-    /// The same amount, printed in the shortest form of its notation whatever the input looked like.
-    #[must_use]
-    pub fn canonical(self) -> Self {
-        Self::new(self.digits, self.exponent, self.notation)
     }
 
     fn new(mut digits: i128, mut exponent: i64, notation: Notation) -> Self {

@@ -69,7 +69,7 @@ impl Kind {
 
     /// The `openAPIV3Schema` of a custom kind in use, without descriptions and checks of values. It is built on each
     /// call, since a tree of JSON is too large to keep.
-    pub fn custom_schema(&self) -> Option<Arc<Value>> {
+    pub(crate) fn custom_schema(&self) -> Option<Arc<Value>> {
         Some(Arc::new(self.model()?.schema.skeleton()))
     }
 

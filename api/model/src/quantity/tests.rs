@@ -56,7 +56,6 @@ fn conversions_round_away_from_zero_and_saturate() {
     }
     assert_eq!(q("100u").round_up_to_milli().to_string(), "1m");
     assert_eq!(q("1e-4").round_up_to_milli().to_string(), "1e-3");
-    assert_eq!(q("1.500").canonical().to_string(), "1500m");
 }
 
 #[test]
@@ -91,7 +90,8 @@ proptest! {
     #[test]
     fn order_and_sums_agree_with_integers(a in any::<i32>(), b in any::<i32>()) {
         let (a, b) = (i64::from(a), i64::from(b));
-        prop_assert_eq!(Quantity::from_milli(a).cmp(&Quantity::binary(b)), a.cmp(&(b * 1000)));
-        prop_assert_eq!(Quantity::from_milli(a).checked_add(Quantity::decimal(b)).unwrap().milli(), a + b * 1000);
+        let thousandths = Quantity::new(a.into(), -3, Notation::Decimal);
+        prop_assert_eq!(thousandths.cmp(&Quantity::binary(b)), a.cmp(&(b * 1000)));
+        prop_assert_eq!(thousandths.checked_add(Quantity::decimal(b)).unwrap().milli(), a + b * 1000);
     }
 }
