@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::addresses::Addresses;
 use crate::identity::Enrolment;
 
-/// A link that lasted this long was no failure, and is opened again at once.
+/// A link that lasted this long was no failure, so the next is opened after the shortest pause.
 const STEADY: Duration = Duration::from_secs(10);
 /// A server that is gone is most likely booting, so for about two minutes it is looked for more often.
 const EAGER: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));

@@ -1,4 +1,4 @@
-//! Opening the store, with the keys and the name that go with it. Nothing else in a server knows which store it has.
+//! Opening the store, with the keys and the name that go with it.
 
 use std::{any::Any, sync::Arc};
 

@@ -1,4 +1,5 @@
-//! The table of kinds. Adding a kind takes one row here and one file of its rules.
+//! The table of kinds. Adding a kind takes a row, here or in its group's module, an entry in [`KINDS`], and a file of
+//! its rules.
 
 mod apps;
 mod codec;
