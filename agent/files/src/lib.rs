@@ -1,5 +1,7 @@
-//! Files and folders that survive a power cut. All of it blocks, and is private to the user.
+//! Files and folders that survive a power cut, and what the kernel knows of their writers and mounts. All of it blocks,
+//! and what it makes is private to the user.
 
+pub mod mount_table;
 mod removal;
 mod writers;
 

@@ -2,13 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs::File,
     net::Ipv4Addr,
     os::fd::AsRawFd,
     path::{Path, PathBuf},
     thread,
 };
 
+use coracle_files::mount_table;
 use nix::libc;
 
 use crate::{
@@ -72,16 +73,16 @@ fn socket_in(namespace: &Path) -> Option<Socket> {
 
 /// By the ids under which the host's links know them.
 fn mounted_namespaces(host: &Socket) -> BTreeMap<i32, PathBuf> {
-    let mounts = fs::read("/proc/thread-self/mountinfo").unwrap_or_default();
-    let namespace = |line: &str| {
-        let mut words = line.split(' ').skip(3);
-        words.next().filter(|root| root.starts_with("net:["))?;
-        let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
-        let path = escapes.iter().fold(words.next()?.to_owned(), |path, (code, plain)| path.replace(code, plain));
+    let namespace = |path: PathBuf| {
         let file = File::open(&path).ok()?;
         let request = Message::new(&[0; 4]).with_number(NETNSA_FD, file.as_raw_fd() as u32);
         let id = |row: &[u8]| field(attributes(row.get(4..)?, [NETNSA_NSID])[0]?, 0).map(i32::from_ne_bytes);
-        Some((host.get(libc::RTM_GETNSID, &request, id).ok()?, path.into()))
+        Some((host.get(libc::RTM_GETNSID, &request, id).ok()?, path))
     };
-    String::from_utf8_lossy(&mounts).lines().filter_map(namespace).collect()
+    let mounts = mount_table::read().unwrap_or_default().into_iter();
+    mounts
+        .filter(|it| it.root.to_string_lossy().starts_with("net:["))
+        .map(|it| it.point)
+        .filter_map(namespace)
+        .collect()
 }

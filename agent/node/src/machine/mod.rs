@@ -4,7 +4,6 @@ mod calls;
 mod facts;
 mod levels;
 mod linux;
-mod mount_table;
 mod persistent;
 mod projected;
 #[cfg(test)]
@@ -21,6 +20,7 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use coracle_files::mount_table;
 use coracle_runtime::{Room, Usage};
 use http::{Request, Response};
 pub use linux::LinuxMachine;
