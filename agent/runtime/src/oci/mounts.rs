@@ -15,6 +15,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use coracle_files::mount_table;
 pub use late::attach_late;
 use nix::{
     mount::{MsFlags, mount},
@@ -116,21 +117,18 @@ fn copy_source(mount: &Mount) -> Result<Tree, Error> {
 
 /// Refuses a propagation that the machine's own mount would not carry.
 fn check_sharing(mount: &Mount, source: &OwnedFd) -> Result<(), Error> {
-    let (tags, wanted): (&[&str], _) = match mount.propagation {
+    let (takes_slave, wanted) = match mount.propagation {
         Propagation::None => return Ok(()),
-        Propagation::HostToContainer => (&["shared:", "master:"], "shared or slave"),
-        Propagation::Bidirectional => (&["shared:"], "shared"),
+        Propagation::HostToContainer => (true, "shared or slave"),
+        Propagation::Bidirectional => (false, "shared"),
     };
-    let read = |path: &str| fs::read(path).map(|text| String::from_utf8_lossy(&text).into_owned());
-    let about = read(&format!("/proc/self/fdinfo/{}", source.as_raw_fd())).cannot("identify a mount")?;
-    let id = about.lines().find_map(|line| line.strip_prefix("mnt_id:")).map(str::trim);
-    let table = read("/proc/self/mountinfo").cannot("list the mounts")?;
-    let line = table.lines().find(|line| line.split(' ').next() == id).unwrap_or_default();
-    let mut fields = line.split(' ').skip(4);
-    let point = fields.next().unwrap_or("/");
-    if fields.take_while(|field| *field != "-").any(|field| tags.iter().any(|tag| field.starts_with(tag))) {
+    let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", source.as_raw_fd())).cannot("identify a mount")?;
+    let id: Option<u64> = about.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+    let entry = mount_table::read().cannot("list the mounts")?.into_iter().find(|entry| Some(entry.id) == id);
+    if entry.as_ref().is_some_and(|entry| entry.is_shared || (takes_slave && entry.is_slave)) {
         return Ok(());
     }
+    let point = entry.as_ref().map_or("/".into(), |entry| entry.point.to_string_lossy());
     Err(Error::System(format!(
         "path {:?} is mounted on {point:?} but it is not a {wanted} mount; run `mount --make-rshared {point}`",
         mount.source
