@@ -16,7 +16,7 @@ use crate::{
     context::Context,
     layout::Layout,
     plan::{DEFAULT_PATH, Isolation, Plan},
-    processes::{self, Stat},
+    processes,
     stdio::Stdio,
     user::{Accounts, User},
 };
@@ -116,21 +116,16 @@ fn become_program(layout: &Layout, plan: &Plan, user: Option<&User>, stdio: &Std
     Err(child::execute(&program, || Ok(())))
 }
 
-/// The file holds `1 BOOT_ID PID START_TICKS`, where 1 is the version.
+/// The file holds the main process's [`processes::Stat::identity`].
 fn session_file(layout: &Layout) -> PathBuf {
     layout.bundle().join("session")
-}
-
-fn identity(process: &Stat) -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    format!("1 {} {} {}", boot.trim(), process.pid, process.started)
 }
 
 /// The first process to come here is the main one.
 fn note_session(layout: &Layout) -> Result<(), Error> {
     let path = session_file(layout);
     match processes::stat(unistd::getpid().as_raw()) {
-        Some(me) if !path.exists() => fs::write(&path, identity(&me)).cannot_at("write", &path),
+        Some(me) if !path.exists() => fs::write(&path, me.identity()).cannot_at("write", &path),
         _ => Ok(()),
     }
 }
@@ -138,8 +133,7 @@ fn note_session(layout: &Layout) -> Result<(), Error> {
 /// Kills what a dead monitor left running outside any cgroup.
 pub fn kill_strays(layout: &Layout) {
     let Ok(noted) = fs::read_to_string(session_file(layout)) else { return };
-    let leader = noted.split(' ').nth(2).and_then(|pid| processes::stat(pid.parse().ok()?));
-    let mut session = leader.filter(|leader| identity(leader) == noted).map(|leader| leader.pid);
+    let mut session = processes::identified_by(&noted).map(|leader| leader.pid);
     let mark = format!("{MARK}={}", layout.run.to_string_lossy());
     let is_marked = |pid: i32| {
         let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();

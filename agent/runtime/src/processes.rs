@@ -25,6 +25,19 @@ pub struct Stat {
     pub ended: bool,
 }
 
+impl Stat {
+    /// Names the process for good, as `1 BOOT_ID PID START_TICKS`, where 1 is the version. Files hold this text.
+    pub fn identity(&self) -> String {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        format!("1 {} {} {}", boot.trim(), self.pid, self.started)
+    }
+}
+
+/// The process that has this [`Stat::identity`], until it has ended and been collected.
+pub fn identified_by(identity: &str) -> Option<Stat> {
+    stat(identity.split(' ').nth(2)?.parse().ok()?).filter(|process| process.identity() == identity)
+}
+
 pub fn stat(pid: i32) -> Option<Stat> {
     let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name before these fields may hold anything, parentheses too.

@@ -26,12 +26,7 @@ use nix::{
 };
 
 use super::PINS;
-use crate::{
-    Error, cgroup, child,
-    context::Context,
-    oci::seccomp::Filter,
-    processes::{self, Stat},
-};
+use crate::{Error, cgroup, child, context::Context, oci::seccomp::Filter, processes};
 
 const ARGUMENT: &str = "internal-pause";
 const FILE: &str = "pause";
@@ -110,13 +105,7 @@ pub fn kill(folder: &Path) {
 
 fn living(folder: &Path) -> Option<i32> {
     let noted = fs::read_to_string(folder.join(FILE)).ok()?;
-    let process = processes::stat(noted.split(' ').nth(2)?.parse().ok()?)?;
-    (!process.ended && identity(&process) == noted).then_some(process.pid)
-}
-
-fn identity(process: &Stat) -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    format!("1 {} {} {}", boot.trim(), process.pid, process.started)
+    processes::identified_by(&noted).filter(|process| !process.ended).map(|process| process.pid)
 }
 
 /// Returns unless this process is the execution that `ensure` starts, which leaves its child an orphan.
@@ -141,7 +130,7 @@ fn become_pause(folder: &Path) -> Result<Infallible, Error> {
     // Noted first, so that whoever removes the folder either finds the process or makes it fail.
     let me = fs::read_link("/proc/self").ok().and_then(|pid| processes::stat(pid.to_str()?.parse().ok()?));
     let me = me.ok_or_else(|| Error::System("/proc does not show it".to_owned()))?;
-    fs::write(folder.join(FILE), identity(&me)).cannot_at("write in", folder)?;
+    fs::write(folder.join(FILE), me.identity()).cannot_at("write in", folder)?;
 
     for (file, flag) in PINS {
         let pin = folder.join(file);
