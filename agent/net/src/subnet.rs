@@ -13,6 +13,16 @@ use crate::{Error, Subnet};
 const LONGEST_POD_PREFIX: u8 = 30;
 
 impl Subnet {
+    /// The one of this length that holds the address.
+    pub fn around(address: Ipv4Addr, prefix_length: u8) -> Self {
+        let host_mask = Self { address, prefix_length }.host_mask();
+        Self { address: Ipv4Addr::from_bits(address.to_bits() & !host_mask), prefix_length }
+    }
+
+    pub(crate) fn holds(self, address: Ipv4Addr) -> bool {
+        Self::around(address, self.prefix_length) == self
+    }
+
     pub(crate) fn host_mask(self) -> u32 {
         u32::MAX.checked_shr(self.prefix_length.into()).unwrap_or(0)
     }
@@ -27,9 +37,9 @@ impl Subnet {
     }
 
     fn check_host_bits(self) -> Result<(), Error> {
-        let start = Ipv4Addr::from_bits(self.address.to_bits() & !self.host_mask());
-        if start != self.address {
-            return Err(Error(format!("subnet {self} has host bits set: write {start}/{}", self.prefix_length)));
+        let proper = Self::around(self.address, self.prefix_length);
+        if proper != self {
+            return Err(Error(format!("subnet {self} has host bits set: write {proper}")));
         }
         Ok(())
     }

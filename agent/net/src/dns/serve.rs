@@ -22,7 +22,6 @@ use super::{
     stream,
     upstream::Upstream,
     wire::code,
-    zone::holds,
 };
 use crate::ClusterMap;
 
@@ -147,7 +146,7 @@ impl Responder {
     fn admit(&self, source: SocketAddr) -> Option<Ipv4Addr> {
         let SocketAddr::V4(source) = source else { return None };
         let (client, map) = (*source.ip(), self.map.lock().clone());
-        let is_known = map.subnet.is_some_and(|subnet| holds(subnet, client)) || map.address == Some(client);
+        let is_known = map.subnet.is_some_and(|subnet| subnet.holds(client)) || map.address == Some(client);
         (is_known || is_own(client)).then_some(client)
     }
 

@@ -7,7 +7,7 @@ use super::{
     CLUSTER_DOMAIN,
     wire::{Name, Record, kind},
 };
-use crate::{ClusterMap, Host, Service, ServicePort, Subnet};
+use crate::{ClusterMap, Host, Service, ServicePort};
 
 const TTL: u32 = 5;
 const REVERSE_DOMAIN: &str = "in-addr.arpa";
@@ -152,13 +152,9 @@ fn reverse(map: &ClusterMap, address: Ipv4Addr) -> Option<Entry> {
         let hosts = service.hosts.iter().filter(|host| host.address == address && host.hostname.is_some());
         data.extend(hosts.map(|host| Data::Pointer(host_name(service, host))));
     }
-    let is_ours = [map.subnet, map.pod_network, map.service_network].into_iter().flatten().any(|it| holds(it, address));
+    let is_ours = [map.subnet, map.pod_network, map.service_network].into_iter().flatten().any(|it| it.holds(address));
     let data = Some(data).filter(|data| !data.is_empty());
     (is_ours || data.is_some()).then_some(Entry { zone: REVERSE_DOMAIN, data })
-}
-
-pub fn holds(subnet: Subnet, address: Ipv4Addr) -> bool {
-    address.to_bits() & !subnet.host_mask() == subnet.address.to_bits()
 }
 
 fn service_name(service: &Service) -> String {

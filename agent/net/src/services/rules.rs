@@ -120,7 +120,7 @@ impl Rules {
                 Ipv4Addr::UNSPECIFIED => node_ports.push((key(door).split_off(4), chain)),
                 _ => addresses.push((key(door), chain)),
             }
-            if plan.service_network.is_some_and(|it| address.to_bits() & !it.host_mask() == it.address.to_bits()) {
+            if plan.service_network.is_some_and(|it| it.holds(address)) {
                 cluster_ips.insert(address.octets().to_vec());
             }
         }

@@ -119,9 +119,7 @@ fn service(object: &core::Service, slices: &[Arc<EndpointSlice>], node: &str) ->
 /// A range may be written with host bits.
 fn network(text: &str) -> Option<coracle_net::Subnet> {
     let (address, length) = text.trim().split_once('/')?;
-    let (address, prefix_length): (Ipv4Addr, u8) = (address.parse().ok()?, length.parse().ok().filter(|it| *it <= 32)?);
-    let host_bits = u32::MAX.checked_shr(prefix_length.into()).unwrap_or(0);
-    Some(coracle_net::Subnet { address: Ipv4Addr::from_bits(address.to_bits() & !host_bits), prefix_length })
+    Some(coracle_net::Subnet::around(address.parse().ok()?, length.parse().ok().filter(|it| *it <= 32)?))
 }
 
 fn endpoints(slices: &[Arc<EndpointSlice>], name: &str, protocol: &str, node: &str) -> Vec<Endpoint> {
