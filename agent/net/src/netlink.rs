@@ -86,13 +86,14 @@ pub fn attributes<const N: usize>(mut rest: &[u8], kinds: [u16; N]) -> [Option<&
     values
 }
 
-pub fn count_attributes(mut rest: &[u8]) -> usize {
-    let mut count = 0;
-    while let Some(length @ 4..) = field(rest, 0).map(u16::from_ne_bytes) {
-        count += 1;
-        rest = rest.get(usize::from(length).next_multiple_of(4)..).unwrap_or_default();
-    }
-    count
+/// The values of a list's attributes, in order.
+pub fn items(mut list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let length = usize::from(u16::from_ne_bytes(field(list, 0)?));
+        let item = list.get(4..length)?;
+        list = list.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some(item)
+    })
 }
 
 /// Speaks for the network namespace in which it was opened, wherever its thread goes later.

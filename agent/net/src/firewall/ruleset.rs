@@ -3,20 +3,16 @@
 use nix::libc;
 
 use crate::{
-    netlink::{Message, Socket, attributes, field, text},
-    nftables::TABLE,
+    netlink::{Message, Socket, attributes, field, items, text},
+    nftables::{
+        NFTA_CHAIN_HOOK, NFTA_CHAIN_NAME, NFTA_CHAIN_POLICY, NFTA_HOOK_HOOKNUM, NFTA_RULE_CHAIN, NFTA_RULE_EXPRESSIONS,
+        NFTA_TABLE, TABLE, kind,
+    },
 };
 
-// From linux/netfilter/nf_tables.h. Everything names its table in attribute 1.
-const NFTA_TABLE: u16 = 1;
+// From linux/netfilter/nf_tables.h.
 const NFTA_TABLE_FLAGS: u16 = 2;
 const NFT_TABLE_F_DORMANT: u32 = 1;
-const NFTA_CHAIN_NAME: u16 = 3;
-const NFTA_CHAIN_HOOK: u16 = 4;
-const NFTA_CHAIN_POLICY: u16 = 5;
-const NFTA_HOOK_HOOKNUM: u16 = 1;
-const NFTA_RULE_CHAIN: u16 = 2;
-const NFTA_RULE_EXPRESSIONS: u16 = 4;
 const NFTA_SET_ELEM_LIST_SET: u16 = 2;
 const NFTA_SET_ELEM_LIST_ELEMENTS: u16 = 3;
 const NFTA_SET_ELEM_KEY: u16 = 1;
@@ -49,10 +45,6 @@ pub struct Ruleset {
     pub chains: Vec<Chain>,
 }
 
-fn kind(verb: i32) -> u16 {
-    (libc::NFNL_SUBSYS_NFTABLES << 8 | verb) as u16
-}
-
 pub fn number(value: Option<&[u8]>) -> Option<u32> {
     field(value?, 0).map(u32::from_be_bytes)
 }
@@ -60,16 +52,6 @@ pub fn number(value: Option<&[u8]>) -> Option<u32> {
 /// The bytes in a data attribute.
 pub fn value(data: Option<&[u8]>) -> Option<&[u8]> {
     attributes(data?, [NFTA_DATA_VALUE])[0]
-}
-
-/// The values of a list's attributes, in order.
-pub fn items(mut list: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let length = usize::from(u16::from_ne_bytes(field(list, 0)?));
-        let item = list.get(4..length)?;
-        list = list.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some(item)
-    })
 }
 
 fn table_of(row: &[u8]) -> Option<Table> {

@@ -5,10 +5,10 @@ use std::net::Ipv4Addr;
 
 use nix::libc;
 
-use super::ruleset::{Chain, Ruleset, items, number, value};
+use super::ruleset::{Chain, Ruleset, number, value};
 use crate::{
     Protocol,
-    netlink::{attributes, field, text},
+    netlink::{attributes, field, items, text},
 };
 
 const NFTA_DATA_VERDICT: u16 = 2;

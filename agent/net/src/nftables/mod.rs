@@ -11,16 +11,16 @@ use crate::netlink::{Message, Socket, attributes, text};
 
 pub const TABLE: &str = "coracle";
 
-// From linux/netfilter/nf_tables.h. Tables, chains and rules all name their table in attribute 1.
-const NFTA_TABLE: u16 = 1;
-const NFTA_CHAIN_NAME: u16 = 3;
-const NFTA_CHAIN_HOOK: u16 = 4;
-const NFTA_CHAIN_POLICY: u16 = 5;
+// From linux/netfilter/nf_tables.h. Everything names its table in attribute 1.
+pub const NFTA_TABLE: u16 = 1;
+pub const NFTA_CHAIN_NAME: u16 = 3;
+pub const NFTA_CHAIN_HOOK: u16 = 4;
+pub const NFTA_CHAIN_POLICY: u16 = 5;
 const NFTA_CHAIN_TYPE: u16 = 7;
-const NFTA_HOOK_HOOKNUM: u16 = 1;
+pub const NFTA_HOOK_HOOKNUM: u16 = 1;
 const NFTA_HOOK_PRIORITY: u16 = 2;
-const NFTA_RULE_CHAIN: u16 = 2;
-const NFTA_RULE_EXPRESSIONS: u16 = 4;
+pub const NFTA_RULE_CHAIN: u16 = 2;
+pub const NFTA_RULE_EXPRESSIONS: u16 = 4;
 const NFTA_RULE_USERDATA: u16 = 7;
 
 /// The kernel keeps 256 bytes for a rule. In `nft`'s format, a comment takes a tag, a length and a final 0.
@@ -59,7 +59,8 @@ pub struct Chain {
 /// Changes that take effect together or not at all.
 pub struct Batch(Vec<u8>);
 
-fn kind(verb: i32) -> u16 {
+/// The netlink message type of an nftables request.
+pub fn kind(verb: i32) -> u16 {
     (libc::NFNL_SUBSYS_NFTABLES << 8 | verb) as u16
 }
 

@@ -6,7 +6,7 @@ use super::{
     Batch, in_table, kind, names,
     rule::{data, goto},
 };
-use crate::netlink::{Message, Socket, attributes, count_attributes};
+use crate::netlink::{Message, Socket, attributes, items};
 
 const NFTA_SET_NAME: u16 = 2;
 const NFTA_SET_FLAGS: u16 = 3;
@@ -107,6 +107,6 @@ pub fn set_names(socket: &Socket) -> nix::Result<Vec<String>> {
 }
 
 pub fn set_size(socket: &Socket, name: &str) -> nix::Result<usize> {
-    let count = |row: &[u8]| attributes(row.get(4..)?, [NFTA_ELEMENTS])[0].map(count_attributes);
+    let count = |row: &[u8]| attributes(row.get(4..)?, [NFTA_ELEMENTS])[0].map(|list| items(list).count());
     Ok(socket.dump(kind(libc::NFT_MSG_GETSETELEM), &in_set(name), count)?.iter().sum())
 }
