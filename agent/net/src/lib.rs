@@ -17,6 +17,7 @@ mod services;
 mod subnet;
 mod watch;
 
+pub use attach::is_own_link;
 pub use bridge::Bridge;
 pub use dns::CLUSTER_DOMAIN;
 pub use interface::*;

@@ -83,6 +83,12 @@ pub fn gaps() -> Vec<Gap> {
     gaps
 }
 
+/// Inside another runtime's container the module shows as enabled, but its folder is out of reach.
+pub fn has_apparmor() -> bool {
+    Path::new("/sys/kernel/security/apparmor").exists()
+        && fs::read("/sys/module/apparmor/parameters/enabled").is_ok_and(|text| text.starts_with(b"Y"))
+}
+
 pub fn release() -> String {
     uname().map(|system| system.release().to_string_lossy().into_owned()).unwrap_or_default()
 }

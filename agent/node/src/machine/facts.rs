@@ -6,7 +6,8 @@ use std::{
     path::Path,
 };
 
-use coracle_runtime::Usage;
+use coracle_net::is_own_link;
+use coracle_runtime::{Usage, kernel};
 use nix::{
     ifaddrs::getifaddrs,
     net::if_::InterfaceFlags,
@@ -15,8 +16,6 @@ use nix::{
 
 use super::{Facts, HostFile};
 
-/// The bridge and the tunnel, whose address leads nowhere but to pods.
-const OWN_LINKS: [&str; 2] = ["coracle0", "coracle-vx"];
 /// `/proc` counts in hundredths of a second, whatever the kernel's own rate.
 const NANOS_PER_TICK: u64 = 10_000_000;
 
@@ -46,8 +45,7 @@ pub(super) fn read(data: &Path) -> io::Result<Facts> {
         .to_owned(),
         kernel: uname()?.release().to_string_lossy().into_owned(),
         os_image: os_image.trim_matches(['"', '\'']).to_owned(),
-        has_apparmor: Path::new("/sys/kernel/security/apparmor").exists()
-            && text("/sys/module/apparmor/parameters/enabled").starts_with('Y'),
+        has_apparmor: kernel::has_apparmor(),
         machine_id: text("/etc/machine-id").trim().to_owned(),
         session: format!("{boot_id}/{init_started}"),
         boot_id,
@@ -90,8 +88,7 @@ pub(super) fn choose_address(addresses: Vec<(Ipv4Addr, String)>, routes: &str) -
         _ => None,
     };
     let way_out = routes.lines().filter_map(default_route).min().map(|(_, link)| link);
-    let usable =
-        addresses.into_iter().filter(|(address, link)| !address.is_loopback() && !OWN_LINKS.contains(&link.as_str()));
+    let usable = addresses.into_iter().filter(|(address, link)| !address.is_loopback() && !is_own_link(link));
     let best = usable.min_by_key(|(address, link)| (address.is_link_local(), Some(link.as_str()) != way_out));
     best.map_or(Ipv4Addr::LOCALHOST, |(address, _)| address)
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::labels::{open_attribute, tell};
-use crate::{Error, Profile, Security, child, context::Context};
+use crate::{Error, Profile, Security, child, context::Context, kernel::has_apparmor};
 
 const DEFAULT: &str = "coracle-default";
 const RULES: &str = include_str!("default.apparmor");
@@ -24,11 +24,11 @@ pub fn choose(security: &Security) -> Result<Option<String>, Error> {
     let name = match &security.apparmor {
         Some(Profile::Unconfined) => return Ok(None),
         None | Some(Profile::Default) if security.privileged => return Ok(None),
-        None if !is_enabled() || (probe(DEFAULT).is_err() && find_parser().is_none()) => return Ok(None),
+        None if !has_apparmor() || (probe(DEFAULT).is_err() && find_parser().is_none()) => return Ok(None),
         None | Some(Profile::Default) => DEFAULT,
         Some(Profile::Local(name)) => name,
     };
-    if !is_enabled() {
+    if !has_apparmor() {
         return Err(Error::System(format!(
             "cannot enforce the AppArmor profile {name:?}: AppArmor is not enabled on this machine; enable it, or \
              remove the appArmorProfile"
@@ -43,12 +43,6 @@ pub fn choose(security: &Security) -> Result<Option<String>, Error> {
 
 pub fn request(name: &str) -> Result<(), Error> {
     command("exec", &format!("exec {name}")).map_err(|cause| refused(name, &cause))
-}
-
-/// Inside another runtime's container the module shows as enabled, but its folder is out of reach.
-fn is_enabled() -> bool {
-    Path::new("/sys/kernel/security/apparmor").exists()
-        && fs::read("/sys/module/apparmor/parameters/enabled").is_ok_and(|text| text.starts_with(b"Y"))
 }
 
 /// Asks whether this process could enter the profile, which is quicker than reading the list of all.
