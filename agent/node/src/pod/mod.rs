@@ -29,6 +29,7 @@ mod supply;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod volumes;
 mod worker;
 
 use std::sync::LazyLock;

@@ -5,7 +5,9 @@ mod host_ports;
 use coracle_client::{Object, transport::BoxError};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{files, has_own_network, is_host_class, isolation, mounted_volumes, mounts::ensure_volume, state::Sources};
+use super::{
+    files, has_own_network, is_host_class, isolation, mounted_volumes, state::Sources, volumes::ensure_volume,
+};
 use crate::{
     node::{Context, Options},
     record::PodRecord,
