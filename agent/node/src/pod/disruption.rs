@@ -7,6 +7,8 @@ use coracle_runtime::Stop;
 use super::{Role, spec, state::is_spent, worker::Worker};
 use crate::{pressure::Pressure, record::Verdict};
 
+pub const EVICTED: &str = "Evicted";
+
 impl Worker {
     pub async fn heed_node(&mut self) {
         let eviction = self.context.evictions.borrow().get(self.state.record.pod.uid()).cloned();
@@ -19,6 +21,15 @@ impl Worker {
         let halt_by = *self.context.halt_by.borrow();
         if std::mem::replace(&mut self.state.halt_by, halt_by) != halt_by {
             self.halt().await;
+        }
+    }
+
+    pub fn evict(&mut self, message: String) {
+        // A pod that is ending anyway keeps its outcome and its grace period.
+        if !self.state.is_cut_short() && !is_spent(&self.state.members()) {
+            self.options().recorder.warning(&*self.state.record.pod, EVICTED, &message);
+            self.state.record.verdict = Some(Verdict::failed(EVICTED, message));
+            self.save_at = Some(Instant::now());
         }
     }
 

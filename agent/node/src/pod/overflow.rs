@@ -4,28 +4,23 @@ use std::time::Duration;
 
 use coracle_client::Object;
 use coracle_clock::Instant;
-use coracle_model::pod::PodExt;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::time::sleep;
 
 use super::{
     limits::bytes,
     mounted_volumes,
-    state::is_spent,
     worker::{Errand, News, WHOLE_POD, Worker},
 };
-use crate::record::Verdict;
+use crate::admission::is_critical;
 
-pub const EVICTED: &str = "Evicted";
 const INTERVAL: Duration = Duration::from_secs(10);
 /// A volume that is slow to measure is left alone for this many times as long as that took.
 const REST: u32 = 50;
-/// Pods of this priority or more are never evicted.
-const CRITICAL: i32 = 2_000_000_000;
 
 /// Each limited volume's name, and its limit as written and in bytes.
 pub fn size_limits(pod: &Pod) -> impl Iterator<Item = (&str, &str, u64)> {
-    mounted_volumes(pod).filter(|_| pod.priority() < CRITICAL).filter_map(|volume| {
+    mounted_volumes(pod).filter(|_| !is_critical(pod)).filter_map(|volume| {
         let on_disk = volume.empty_dir.as_ref().filter(|dir| dir.medium.as_deref() != Some("Memory"))?;
         let limit = &on_disk.size_limit.as_ref()?.0;
         Some((volume.name.as_str(), limit.as_str(), bytes(limit)?))
@@ -55,14 +50,5 @@ impl Worker {
                 took = began.elapsed();
             }
         });
-    }
-
-    pub fn evict(&mut self, message: String) {
-        // A pod that is ending anyway keeps its outcome and its grace period.
-        if !self.state.is_cut_short() && !is_spent(&self.state.members()) {
-            self.options().recorder.warning(&*self.state.record.pod, EVICTED, &message);
-            self.state.record.verdict = Some(Verdict::failed(EVICTED, message));
-            self.save_at = Some(Instant::now());
-        }
     }
 }

@@ -10,10 +10,9 @@ use k8s_openapi::api::core::v1::{Container, Pod};
 
 use super::{
     Role, containers,
+    disruption::EVICTED,
     ephemeral::{as_container, ephemeral_containers},
-    image_of,
-    overflow::EVICTED,
-    spec,
+    image_of, spec,
 };
 use crate::record::{End, PodRecord, Run, Verdict};
 
