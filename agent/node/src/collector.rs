@@ -26,9 +26,9 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     Node,
-    endpoint::Reports,
     node::Context,
     record::{PodRecord, decode},
+    reports::{Reports, snapshot},
 };
 
 const INTERVAL: Duration = Duration::from_secs(300);
@@ -105,7 +105,7 @@ fn is_among(image: &StoredImage, names: &BTreeSet<u64>) -> bool {
 /// What this node's pods name, and what their containers were started from, which a tag may have left behind.
 fn used_here(reports: &Reports) -> BTreeSet<u64> {
     let mut names = BTreeSet::new();
-    for report in reports.lock().values().map(|report| report.borrow().clone()) {
+    for report in snapshot(reports) {
         if let Some(spec) = &report.pod.spec {
             let lasting = spec.containers.iter().chain(spec.init_containers.iter().flatten()).map(|it| &it.image);
             let images = lasting.chain(spec.ephemeral_containers.iter().flatten().map(|it| &it.image));

@@ -20,6 +20,7 @@ mod pod;
 mod pressure;
 mod record;
 mod registration;
+mod reports;
 mod supervisor;
 #[cfg(test)]
 mod tests;

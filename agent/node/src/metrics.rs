@@ -12,12 +12,12 @@ use http::StatusCode;
 
 use crate::{
     Options,
-    endpoint::Reports,
     pod::{ID_PREFIX, container_statuses},
+    reports::{Reports, snapshot},
 };
 
 pub async fn serve(options: &Options, reports: &Reports) -> Result<Body, (StatusCode, String)> {
-    let reports: Vec<_> = reports.lock().values().map(|report| report.borrow().clone()).collect();
+    let reports = snapshot(reports);
     let mut containers = Vec::new();
     for report in &reports {
         let runtime = options.runtime_of(&report.pod);

@@ -16,12 +16,13 @@ use tokio::{sync::watch, time::timeout};
 
 use crate::{
     Facts, Machine, claims, cluster, collector,
-    endpoint::{Endpoint, Reports},
+    endpoint::Endpoint,
     feed::Shelf,
     lease,
     pod::{self, Report},
     pressure::{self, Pressure},
     record, registration,
+    reports::Reports,
     supervisor::Supervisor,
 };
 

@@ -21,12 +21,12 @@ use tokio::{
 
 use crate::{
     Error, admission,
-    endpoint::Reports,
     node::Context,
     orphans,
     pod::{self, Origin, Wanted, sleep_until_some},
     record::{self, PodRecord, Verdict},
     registration,
+    reports::Reports,
 };
 
 /// How long a second look at the Node may take, and how soon it is tried again.

@@ -23,17 +23,13 @@ use coracle_client::{
 };
 use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
-use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
-use crate::{Options, pod::Report};
+use crate::{Options, pod::Report, reports::Reports};
 
 /// Sessions and logs each have a share of what a link carries, so that neither shuts out the other, or metrics.
 const MAX_SESSIONS: usize = LINK_STREAMS as usize / 3 * 2;
 const MAX_LOGS: usize = LINK_STREAMS as usize - MAX_SESSIONS - 16;
-
-/// The latest report of every worker, by its pod's UID.
-pub type Reports = Arc<Mutex<BTreeMap<String, watch::Receiver<Arc<Report>>>>>;
 
 type Answer = Result<Body, (StatusCode, String)>;
 

@@ -15,7 +15,7 @@ use tokio::{sync::Notify, time::timeout};
 
 pub use self::gauge::Resource;
 use self::{gauge::Gauge, relief::Relief};
-use crate::{endpoint::Reports, node::Context};
+use crate::{node::Context, reports::Reports};
 
 /// A little longer than the heartbeat's interval, so that this timer fires only when that one does not.
 const UNPROMPTED: Duration = Duration::from_secs(11);

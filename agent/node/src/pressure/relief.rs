@@ -14,11 +14,11 @@ use super::{
 };
 use crate::{
     collector,
-    endpoint::Reports,
     machine::Level,
     node::Context,
     pod::{Report, spec},
     record::parse_container_id,
+    reports::{Reports, snapshot},
 };
 
 /// How long a pod is waited for. One that was being deleted anyway keeps its grace period, however long.
@@ -157,7 +157,7 @@ impl<'a> Relief<'a> {
 
     /// The unfinished pods that have not been told to go.
     fn candidates(&self) -> Vec<Arc<Report>> {
-        let mut all: Vec<_> = self.reports.lock().values().map(|report| report.borrow().clone()).collect();
+        let mut all = snapshot(self.reports);
         all.retain(|report| report.holds_room() && !self.context.evictions.borrow().contains_key(report.pod.uid()));
         all
     }
