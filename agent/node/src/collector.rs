@@ -27,6 +27,7 @@ use tokio::time::{sleep, timeout};
 use crate::{
     Node,
     node::Context,
+    pod::container_statuses,
     record::{PodRecord, decode},
     reports::{Reports, snapshot},
 };
@@ -111,11 +112,8 @@ fn used_here(reports: &Reports) -> BTreeSet<u64> {
             let images = lasting.chain(spec.ephemeral_containers.iter().flatten().map(|it| &it.image));
             names.extend(images.flatten().map(|image| hash_named(image)));
         }
-        for status in report.status.iter().chain(&report.pod.status) {
-            let lists =
-                [&status.init_container_statuses, &status.container_statuses, &status.ephemeral_container_statuses];
-            names.extend(lists.into_iter().flatten().flatten().map(|container| hash(&container.image_id)));
-        }
+        let containers = report.status.iter().chain(&report.pod.status).flat_map(container_statuses);
+        names.extend(containers.map(|container| hash(&container.image_id)));
     }
     names
 }

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{Container, Pod, VolumeMount};
 
 use super::{
     environment::{Budget, Variables},
-    projection::is_projected,
+    projection::{AUTOMATIC_PREFIX, is_projected},
     spec,
     state::Sources,
 };
@@ -19,6 +19,11 @@ use super::{
 /// `/var/run` to `/run`.
 const TOKEN_PLACES: [&str; 2] =
     ["/var/run/secrets/kubernetes.io/serviceaccount", "/run/secrets/kubernetes.io/serviceaccount"];
+
+/// Whether a read-only mount is so all the way down. Every kernel that can run containers can do this.
+pub fn is_recursive(mount: &VolumeMount) -> bool {
+    matches!(mount.recursive_read_only.as_deref(), Some("IfPossible" | "Enabled"))
+}
 
 pub fn propagation(mount: &VolumeMount) -> Propagation {
     match mount.mount_propagation.as_deref() {
@@ -51,12 +56,11 @@ pub fn mounts(
             sub_path: sub_path(mount, variables, &mut budget)?,
             target: format!("/{}", mount.mount_path.trim_matches('/')),
             read_only: is_the_nodes || [mount.read_only, claim.and_then(|claim| claim.read_only)].contains(&Some(true)),
-            // Every kernel that can run containers can do this.
-            is_recursive: matches!(mount.recursive_read_only.as_deref(), Some("IfPossible" | "Enabled")),
+            is_recursive: is_recursive(mount),
             propagation: if is_the_nodes { Propagation::None } else { propagation(mount) },
         };
         has_machines_dev |= made.target == "/dev" && volume.is_some_and(|volume| volume.host_path.is_some());
-        if is_the_nodes && mount.name.starts_with("kube-api-access-") && made.target == TOKEN_PLACES[0] {
+        if is_the_nodes && mount.name.starts_with(AUTOMATIC_PREFIX) && made.target == TOKEN_PLACES[0] {
             token = Some(made);
         } else {
             mounts.push(made);

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// What the server calls the volume that it adds to every pod.
-const AUTOMATIC_PREFIX: &str = "kube-api-access-";
+pub const AUTOMATIC_PREFIX: &str = "kube-api-access-";
 /// What a pod's volumes may hold, in equal shares. They are in memory, and one key can be named any number of times.
 const MAX_POD_BYTES: usize = 128 << 20;
 /// The least that a file takes of it.

@@ -1,6 +1,7 @@
 //! The variables by which a container finds the Services that existed when it started.
 
 use coracle_client::Object;
+use coracle_model::own_services::API_SERVICE;
 use coracle_net::Service;
 use k8s_openapi::api::core::v1::Pod;
 
@@ -9,8 +10,8 @@ use super::spec;
 /// Those of `kubernetes`, and of the Services in the pod's namespace unless it opts out.
 pub fn variables(pod: &Pod, services: &[Service]) -> Vec<(String, String)> {
     let is_neighbour = |it: &Service| it.namespace == pod.namespace() && spec(pod).enable_service_links != Some(false);
-    let is_api = |it: &Service| (&*it.namespace, &*it.name) == ("default", "kubernetes");
-    let is_shadowed = services.iter().any(|it| is_neighbour(it) && it.name == "kubernetes");
+    let is_api = |it: &Service| (&*it.namespace, &*it.name) == API_SERVICE;
+    let is_shadowed = services.iter().any(|it| is_neighbour(it) && it.name == API_SERVICE.1);
     services.iter().filter(|it| is_neighbour(it) || (is_api(it) && !is_shadowed)).flat_map(of_service).collect()
 }
 

@@ -17,6 +17,7 @@ use super::{
     ID_PREFIX, Role, conditions, container_statuses,
     ephemeral::ephemeral_containers,
     has_own_network, image_of, last_words,
+    mounts::is_recursive,
     state::{Member, PostStart, Sandbox, State, Volumes, failures_in_a_row, frontier, is_spent},
 };
 use crate::record::{Run, container_id};
@@ -157,12 +158,11 @@ fn container(state: &State, member: &Member, frontier: Option<usize>) -> Contain
 
 fn mount_status(mount: &VolumeMount) -> VolumeMountStatus {
     let read_only = mount.read_only.filter(|&read_only| read_only);
-    let is_recursive = matches!(mount.recursive_read_only.as_deref(), Some("Enabled" | "IfPossible"));
     VolumeMountStatus {
         name: mount.name.clone(),
         mount_path: mount.mount_path.clone(),
         read_only,
-        recursive_read_only: read_only.map(|_| if is_recursive { "Enabled" } else { "Disabled" }.into()),
+        recursive_read_only: read_only.map(|_| if is_recursive(mount) { "Enabled" } else { "Disabled" }.into()),
     }
 }
 
