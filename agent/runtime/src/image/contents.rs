@@ -9,8 +9,11 @@ use super::{
     archive::{Entry, Kind},
     digest::Digest,
     failure::{Failure, Result, printable},
-    manifest::{Config, Descriptor, LARGEST_DOCUMENT, MOST_LAYERS, MOST_NESTED_INDEXES, Machine, Manifest, parse},
+    manifest::{
+        Config, Descriptor, LARGEST_DOCUMENT, MOST_NESTED_INDEXES, Machine, Manifest, check_layer_count, parse,
+    },
     reference::Reference,
+    tree::components,
 };
 
 const MOST_ENTRIES: usize = 20_000;
@@ -63,11 +66,7 @@ struct Saved {
 
 /// Paths are only ever keys of the table, so one that climbs out reaches nothing.
 fn normal(path: &str) -> String {
-    let mut names = Vec::new();
-    for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
-        if name == ".." { names.truncate(names.len().saturating_sub(1)) } else { names.push(name) }
-    }
-    names.join("/")
+    String::from_utf8_lossy(&components(path.as_bytes()).join(&b'/')).into_owned()
 }
 
 fn blob(digest: &Digest) -> String {
@@ -86,8 +85,7 @@ impl Contents {
         self.count += 1;
         let item = match entry.kind {
             Kind::File => {
-                let document =
-                    read_document(entry.size, content).map_err(|cause| Failure::io("cannot read it", &cause))?;
+                let document = read_document(entry.size, content).map_err(Failure::unreadable)?;
                 self.memory += document.as_ref().map_or(0, Vec::len);
                 Some(Item::File { place, size: entry.size, document })
             }
@@ -154,9 +152,7 @@ impl Contents {
         if let Some(stated) = Digest::from_hex(file_name.trim_end_matches(".json")) {
             stated.check("its config", bytes)?;
         }
-        if !(1..=MOST_LAYERS).contains(&saved.layers.len()) {
-            return Err(Failure(format!("it has {} layers; rebuild it with 1 to {MOST_LAYERS}", saved.layers.len())));
-        }
+        check_layer_count(saved.layers.len())?;
         let packed = |path: &String| self.file(path).map(|(place, size, _)| Packed { place, size, digest: None });
         Ok(Described {
             names: saved.repo_tags.iter().flatten().map(|name| reference(name)).collect::<Result<_>>()?,

@@ -171,7 +171,7 @@ impl Disk {
         // Opened first: syncfs reports the write errors that happened since.
         let handle = File::open(&scratch.path).map_err(Failure::file(&scratch.path))?;
         let unpack = |packed: &mut dyn Read| {
-            let mut tar = decompress(packed).map_err(|cause| Failure::io("cannot read it", &cause))?;
+            let mut tar = decompress(packed).map_err(Failure::unreadable)?;
             let mut tar = CheckedReader::new(&mut tar, diff_id, LARGEST_UNPACKED_LAYER);
             unpack(&mut BufReader::new(&mut tar), &scratch.path)?;
             Ok(tar.finish("its unpacked content"))

@@ -27,6 +27,11 @@ impl Failure {
         Self(format!("{what}: {}{remedy}", printable(&cause.to_string())))
     }
 
+    /// For a layer or an archive, which the caller names.
+    pub fn unreadable(cause: io::Error) -> Self {
+        Self::io("cannot read it", &cause)
+    }
+
     /// Whether the disk was full.
     pub fn is_for_space(&self) -> bool {
         self.0.contains(FREE_SPACE)

@@ -19,17 +19,14 @@ use super::{
     failure::{Failure, Result},
 };
 
-fn unreadable(cause: io::Error) -> Failure {
-    Failure::io("cannot read it", &cause)
-}
-
 /// Returns the keys of the records, each image's names before its id.
 pub fn import(disk: &Disk, file: &File, name: Option<&str>, progress: &Progress) -> Result<Vec<String>> {
     disk.prepare()?;
-    let copy = if file.metadata().map_err(unreadable)?.is_file() { None } else { Some(spool(disk, file, progress)?) };
+    let copy =
+        if file.metadata().map_err(Failure::unreadable)?.is_file() { None } else { Some(spool(disk, file, progress)?) };
     let file = copy.as_ref().unwrap_or(file);
     let mut contents = Contents::default();
-    progress.begin("reading", file.metadata().map_err(unreadable)?.len());
+    progress.begin("reading", file.metadata().map_err(Failure::unreadable)?.len());
     walk(file, Some(progress), &mut |entry, content| contents.add(entry, content).map(|()| true))?;
     let images = contents.images(name)?;
     drop(contents);
@@ -85,26 +82,26 @@ fn walk(
     visit: &mut dyn FnMut(&Entry, &mut dyn Read) -> Result<bool>,
 ) -> Result<()> {
     let mut magic = [0; 4];
-    file.read_at(&mut magic, 0).and_then(|_| file.rewind()).map_err(unreadable)?;
+    file.read_at(&mut magic, 0).and_then(|_| file.rewind()).map_err(Failure::unreadable)?;
     let (is_plain, mut reader) = (!is_packed(&magic), file);
     let mut counted = Counted(&mut reader, progress);
-    let mut tar = if is_plain { Box::new(counted) } else { decompress(&mut counted).map_err(unreadable)? };
+    let mut tar = if is_plain { Box::new(counted) } else { decompress(&mut counted).map_err(Failure::unreadable)? };
     let mut archive = Archive::new(&mut tar);
-    while let Some(entry) = archive.next_entry().map_err(unreadable)? {
+    while let Some(entry) = archive.next_entry().map_err(Failure::unreadable)? {
         if !visit(&entry, &mut archive)? {
             return Ok(());
         }
         if is_plain {
             let rest = archive.give_up_content();
-            let end = file.seek(SeekFrom::Current(rest.try_into().unwrap_or(i64::MAX))).map_err(unreadable)?;
-            if end > file.metadata().map_err(unreadable)?.len() {
+            let end = file.seek(SeekFrom::Current(rest.try_into().unwrap_or(i64::MAX))).map_err(Failure::unreadable)?;
+            if end > file.metadata().map_err(Failure::unreadable)?.len() {
                 return Err(Failure("it ends inside a file; copy it again".into()));
             }
             progress.inspect(|progress| progress.advance(rest));
         }
     }
     // A compressed stream's checksum is at its end, and is all that covers the names.
-    io::copy(&mut tar, &mut io::sink()).map(drop).map_err(unreadable)
+    io::copy(&mut tar, &mut io::sink()).map(drop).map_err(Failure::unreadable)
 }
 
 /// Copies a pipe to a file without a name, which no crash can leave behind.

@@ -71,6 +71,13 @@ pub fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
         .map_err(|cause| Failure(format!("its {what} is malformed: {}; rebuild it", printable(&cause.to_string()))))
 }
 
+pub fn check_layer_count(count: usize) -> Result<()> {
+    if !(1..=MOST_LAYERS).contains(&count) {
+        return Err(Failure(format!("it has {count} layers; rebuild it with 1 to {MOST_LAYERS}")));
+    }
+    Ok(())
+}
+
 impl Manifest {
     /// Goes by the fields, which the digest covers, and not by the Content-Type, which it does not.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
@@ -102,9 +109,7 @@ impl Manifest {
             let kind = printable(&part.media_type);
             return Err(Failure(format!("a part of type \"{kind}\" cannot be run; name a container image")));
         }
-        if !(1..=MOST_LAYERS).contains(&layers.len()) {
-            return Err(Failure(format!("it has {} layers; rebuild it with 1 to {MOST_LAYERS}", layers.len())));
-        }
+        check_layer_count(layers.len())?;
         Ok(Self::Image { config, layers })
     }
 }

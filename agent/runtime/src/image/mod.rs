@@ -32,6 +32,7 @@ mod usage;
 pub use hold::Hold;
 pub use interface::*;
 pub use keyring::Keyring;
+pub(crate) use manifest::MOST_LAYERS;
 pub use progress::{Progress, Stage};
 pub use reference::spellings;
 pub use registries::Registries;

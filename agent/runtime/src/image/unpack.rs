@@ -32,7 +32,7 @@ pub fn unpack(tar: &mut dyn Read, folder: &Path) -> Result<()> {
     let root = Folder::open(folder).and_then(|root| root.set_defaults().map(|()| root));
     let root = root.map_err(|cause| Failure::io("cannot prepare a folder", &cause))?;
     let mut archive = Archive::new(tar);
-    while let Some(entry) = archive.next_entry().map_err(|cause| Failure::io("cannot read it", &cause))? {
+    while let Some(entry) = archive.next_entry().map_err(Failure::unreadable)? {
         apply(&root, &entry, &mut archive).map_err(|cause| {
             Failure::io(&format!("cannot unpack \"{}\"", printable(&String::from_utf8_lossy(&entry.path))), &cause)
         })?;

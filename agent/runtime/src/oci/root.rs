@@ -14,10 +14,7 @@ use nix::{
 };
 
 use super::{mounts::Tree, users::Users};
-use crate::{Error, context::Context, layout::Layout, user::Accounts};
-
-/// The kernel's limit.
-const MOST_LAYERS: usize = 500;
+use crate::{Error, context::Context, image::MOST_LAYERS, layout::Layout, user::Accounts};
 
 pub fn upper(layout: &Layout) -> PathBuf {
     layout.scratch().join("upper")
