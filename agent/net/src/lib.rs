@@ -1,4 +1,4 @@
-//! Pod addresses, links and address translation. This crate knows nothing of a pod's lifecycle.
+//! Pod addresses and links, the tunnel, Service rules and the name server. This crate knows nothing of a pod's lifecycle.
 
 mod attach;
 mod bridge;

@@ -56,7 +56,7 @@ pub struct Service {
     /// How long a client sticks to its endpoint.
     pub affinity_seconds: Option<u32>,
     pub ports: Vec<ServicePort>,
-    /// The ready endpoints of a headless Service.
+    /// Its ready endpoints: all if it is headless, and otherwise those that have a hostname.
     pub hosts: Vec<Host>,
 }
 

@@ -20,7 +20,8 @@ use crate::{
 };
 
 pub const TUNNEL: &str = "coracle-vx";
-/// Linux's own default, which k3s uses too.
+/// Linux's own default, which k3s uses too. The load balancer in `agent/control`, which must not depend on this crate,
+/// has a copy, and so has the advice of `coracle doctor`.
 pub const TUNNEL_PORT: u16 = 8472;
 /// Not flannel's 1, so that neither takes the other's packets.
 const TUNNEL_ID: u32 = 0xc0;

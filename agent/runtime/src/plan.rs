@@ -1,6 +1,7 @@
 //! What a monitor is asked to run, checked as far as it can be without touching the machine.
 //!
-//! A plan is written and read by the same build of coracle, so its form has no version.
+//! A monitor is of the build that wrote its plan, so the form has no version. But the image store of any later build
+//! reads `isolation.Oci.layers` in `bundle/plan.json`, to keep the layers of running containers: that much must stay.
 
 use std::{fs, path::PathBuf, str::FromStr};
 

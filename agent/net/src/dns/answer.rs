@@ -13,7 +13,7 @@ use crate::ClusterMap;
 /// The largest query that is read, and the largest datagram that is sent.
 pub const MAX_DATAGRAM: u16 = 4096;
 /// What every client takes.
-pub const PLAIN_DATAGRAM: u16 = 512;
+const PLAIN_DATAGRAM: u16 = 512;
 /// Crosses nearly any path without fragments, so no more is asked of another server.
 const UNFRAGMENTED_DATAGRAM: u16 = 1232;
 const MAX_ALIASES: usize = 8;

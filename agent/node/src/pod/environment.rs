@@ -45,7 +45,7 @@ fn key_of(source: &EnvVarSource) -> Option<(Reference, &str, bool)> {
     Some((reference, key, optional == Some(true)))
 }
 
-/// The variables that the cluster and the pod's spec declare: the API's address, then `envFrom`, then `env`. Each
+/// The variables that the cluster and the pod's spec declare: the Service links, then `envFrom`, then `env`. Each
 /// replaces one of the same name before it, and a value in `env` may refer to those before it.
 pub fn declared(around: &Surroundings, container: &Container) -> Result<Variables, String> {
     let (mut variables, mut budget) = (super::service_links::variables(around.pod, around.services), Budget::default());

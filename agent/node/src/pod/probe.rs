@@ -1,4 +1,5 @@
 //! Runs one probe of one container until its result changes, so that steady results never wake the worker.
+//! A hook's `httpGet` is sent from here too.
 
 mod grpc;
 #[cfg(test)]

@@ -25,7 +25,7 @@ pub struct Cursor {
     offset: u64,
     follow: bool,
     /// Rotation has deleted a file before it could be opened.
-    pub fell_behind: bool,
+    fell_behind: bool,
 }
 
 impl Cursor {
@@ -36,7 +36,7 @@ impl Cursor {
         Ok(Self { fell_behind: false, ..cursor })
     }
 
-    pub fn at_end(folder: PathBuf) -> io::Result<Self> {
+    fn at_end(folder: PathBuf) -> io::Result<Self> {
         let mut cursor = Self::at_start(folder, true)?;
         cursor.files.drain(..cursor.files.len().saturating_sub(1));
         cursor.offset = cursor.look_ahead(&mut |_, _, _| true)?;
