@@ -6,7 +6,7 @@ mod aggregation;
 mod cronjob;
 pub mod daemonset;
 mod definition;
-pub mod deployment;
+mod deployment;
 mod disruption;
 pub mod driver;
 mod endpoints;
@@ -25,7 +25,7 @@ mod replicaset;
 mod root_ca;
 pub mod scheduler;
 mod service_account;
-pub mod statefulset;
+mod statefulset;
 mod taint_eviction;
 #[cfg(test)]
 pub mod testing;
@@ -73,15 +73,7 @@ pub async fn run(context: Context, settings: Settings) {
 
 /// As [`run`], for a caller that keeps a handle to the scheduler.
 pub async fn run_with(scheduler: scheduler::Scheduler, context: Context, settings: Settings) {
-    let groups = [
-        deployment::controllers(),
-        replicaset::controllers(),
-        statefulset::controllers(),
-        volume::controllers(),
-        endpoints::controllers(&settings),
-        peers::controllers(&settings),
-    ];
-    let controllers: [Arc<dyn Controller>; _] = [
+    let mut controllers: Vec<Arc<dyn Controller>> = vec![
         Arc::new(job::JobController::default()),
         Arc::new(cronjob::CronJobController::default()),
         Arc::new(daemonset::DaemonSetController::default()),
@@ -90,7 +82,7 @@ pub async fn run_with(scheduler: scheduler::Scheduler, context: Context, setting
         Arc::new(namespace::NamespaceController),
         Arc::new(service_account::ServiceAccountController),
         Arc::new(token_secret::TokenSecretController { certificate: settings.authority.clone() }),
-        Arc::new(root_ca::RootCaPublisher { certificate: settings.authority }),
+        Arc::new(root_ca::RootCaPublisher { certificate: settings.authority.clone() }),
         Arc::new(aggregation::Aggregator),
         Arc::new(protection::ClaimProtection),
         Arc::new(protection::VolumeProtection),
@@ -101,9 +93,15 @@ pub async fn run_with(scheduler: scheduler::Scheduler, context: Context, setting
         Arc::new(pod_gc::PodCollector::default()),
         Arc::new(disruption::BudgetController::default()),
         Arc::new(disruption::StaleDisruptions::default()),
+        Arc::new(deployment::DeploymentController::default()),
+        Arc::new(replicaset::ReplicaSetController::default()),
+        Arc::new(statefulset::StatefulSetController::default()),
+        Arc::new(volume::Binder::default()),
     ];
+    controllers.extend(endpoints::controllers(&settings));
+    controllers.push(Arc::new(peers::NetworkPublisher { pods: settings.pod_cidr, services: settings.service_cidr }));
     let mut tasks = JoinSet::new();
-    for controller in controllers.into_iter().chain(groups.into_iter().flatten()) {
+    for controller in controllers {
         tasks.spawn(driver::drive(controller, context.clone()));
     }
     tasks.spawn(event_expiry::run(context.client, context.clock, event_expiry::MAX_EVENTS));

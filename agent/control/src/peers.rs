@@ -1,6 +1,6 @@
 //! Keeps the ConfigMap from which nodes learn the cluster's networks, and each other's addresses and pod subnets.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
+use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use async_trait::async_trait;
 use coracle_client::{
@@ -13,22 +13,15 @@ use coracle_model::{
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 
-use crate::{
-    Settings,
-    driver::{Controller, Turn},
-};
+use crate::driver::{Controller, Turn};
 
-pub(crate) fn controllers(settings: &Settings) -> Vec<Arc<dyn Controller>> {
-    vec![Arc::new(Publisher { pods: settings.pod_cidr, services: settings.service_cidr })]
-}
-
-struct Publisher {
-    pods: (Ipv4Addr, u8),
-    services: (Ipv4Addr, u8),
+pub(crate) struct NetworkPublisher {
+    pub pods: (Ipv4Addr, u8),
+    pub services: (Ipv4Addr, u8),
 }
 
 #[async_trait]
-impl Controller for Publisher {
+impl Controller for NetworkPublisher {
     fn name(&self) -> &'static str {
         "network-publisher"
     }
@@ -86,7 +79,10 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::testing::{Cluster, node};
+    use crate::{
+        Settings,
+        testing::{Cluster, node},
+    };
 
     const MAP: &str = "kube-system/coracle-network";
 
@@ -104,7 +100,7 @@ mod tests {
     async fn the_map_follows_the_nodes_is_mended_and_is_otherwise_left_alone() {
         let mut cluster = Cluster::start().await;
         let Settings { pod_cidr: pods, service_cidr: services, .. } = Settings::default();
-        cluster.drive(Publisher { pods, services });
+        cluster.drive(NetworkPublisher { pods, services });
         assert_published(&cluster, "").await;
 
         for (number, name, address) in [(0, "b", "192.0.2.2"), (1, "a", "192.0.2.1"), (2, "alone", "127.0.0.1")] {

@@ -25,7 +25,6 @@ use k8s_openapi::{
 };
 
 use self::plan::{Plan, Snapshot};
-pub use self::revision::{HASH_LABEL, REVISION};
 use crate::{
     driver::{Controller, Turn},
     workload::{
@@ -34,12 +33,8 @@ use crate::{
     },
 };
 
-pub(crate) fn controllers() -> Vec<Arc<dyn Controller>> {
-    vec![Arc::new(DeploymentController::default())]
-}
-
 #[derive(Default)]
-struct DeploymentController {
+pub(crate) struct DeploymentController {
     memories: Memories<()>,
 }
 

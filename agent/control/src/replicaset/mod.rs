@@ -37,10 +37,6 @@ use crate::{
 /// The condition of a ReplicaSet, and of its Deployment, whose pods cannot be created or deleted.
 pub(crate) const REPLICA_FAILURE: &str = "ReplicaFailure";
 
-pub(crate) fn controllers() -> Vec<Arc<dyn Controller>> {
-    vec![Arc::new(ReplicaSetController::default())]
-}
-
 #[derive(Default)]
 pub(crate) struct ReplicaSetController {
     memories: Memories<Memory>,

@@ -38,12 +38,8 @@ use crate::{
     },
 };
 
-pub(crate) fn controllers() -> Vec<Arc<dyn Controller>> {
-    vec![Arc::new(StatefulSetController::default())]
-}
-
 #[derive(Default)]
-struct StatefulSetController {
+pub(crate) struct StatefulSetController {
     memories: Memories<Brakes>,
 }
 

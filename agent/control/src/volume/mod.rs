@@ -34,10 +34,6 @@ use crate::{
     workload::Memories,
 };
 
-pub(crate) fn controllers() -> Vec<Arc<dyn Controller>> {
-    vec![Arc::new(Binder::default())]
-}
-
 #[derive(Default)]
 pub(crate) struct Binder {
     /// Why each waiting claim was last said to wait. To say it again would be a write.

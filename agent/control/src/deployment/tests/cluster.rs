@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 
 use crate::{
     deployment::{
-        DeploymentController, HASH_LABEL, REVISION,
+        DeploymentController,
         plan::size_of,
-        revision::number,
+        revision::{HASH_LABEL, REVISION, number},
         status::{PROGRESSING, find},
     },
     replicaset::ReplicaSetController,
