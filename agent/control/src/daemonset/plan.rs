@@ -20,10 +20,10 @@ use super::{
     rollback::{self, ROLLED_BACK, Trials},
     site::{self, Daemon, Fit, Readiness, Site},
     update::{self, Budget},
-    upkeep::{Brakes, upkeep},
+    upkeep::{FORGET_FAILURES_AFTER, upkeep},
 };
 use crate::workload::{
-    Stopwatch, amount, count,
+    Brakes, Stopwatch, amount, count,
     history::{HASH_LABEL, History},
     template::{self, Taken, free_name, set},
     unless_zero,
@@ -49,7 +49,8 @@ pub(super) struct Snapshot<'a> {
 
 #[derive(Default)]
 pub(super) struct Memory {
-    brakes: Brakes,
+    /// By node.
+    brakes: Brakes<String>,
     /// For each node, the highest resourceVersion seen on a pod there. It sets a pod's name apart from its predecessor's.
     last_seen: BTreeMap<String, u64>,
     waits: Waits,
@@ -110,7 +111,7 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, memory: &mut Memor
             memory.proofs.demand(&mut sites, snapshot.heartbeat);
         }
     }
-    memory.brakes.advance(stored.observed_generation, time.ticks());
+    memory.brakes.advance(stored.observed_generation, time.ticks(), FORGET_FAILURES_AFTER);
     memory.note(&sites, pods);
 
     let budget = Budget::of(spec, sites.iter().filter(|site| site.fit == Fit::Run).count());

@@ -1,15 +1,16 @@
 //! Keeping the right pods on each node, whatever template they were made from.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use coracle_client::retry::Backoff;
 use coracle_model::pod::PodExt;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::site::{Daemon, Fit, Link, Readiness, Site};
+use crate::workload::Brakes;
 
 const FAILED_POD_DELAY: Backoff = Backoff::seconds(1, 15 * 60);
-const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(30 * 60);
+pub(super) const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Default)]
 pub(super) struct Steps<'a> {
@@ -20,36 +21,7 @@ pub(super) struct Steps<'a> {
     pub(super) retry_in: Option<Duration>,
 }
 
-/// Slows down the round of deleting and recreating on a node that fails every pod. A healthy pod does not reset it.
-#[derive(Default)]
-pub(super) struct Brakes {
-    generation: Option<i64>,
-    /// For each node, how many Failed pods were deleted, and the monotonic time of the last.
-    nodes: BTreeMap<String, (u32, Duration)>,
-    now: Duration,
-}
-
-impl Brakes {
-    /// Begins a plan. A new observed generation may have mended the cause, so it starts afresh.
-    pub(super) fn advance(&mut self, generation: Option<i64>, now: Duration) {
-        let same = generation == self.generation;
-        self.nodes.retain(|_, (_, last)| same && now.saturating_sub(*last) <= FORGET_FAILURES_AFTER);
-        (self.generation, self.now) = (generation, now);
-    }
-
-    /// Counts a deletion on this node, or tells how long it must wait.
-    fn pass(&mut self, node: &str) -> Result<(), Duration> {
-        let (deletions, last) = self.nodes.entry(node.to_owned()).or_default();
-        let left = FAILED_POD_DELAY.after(*deletions).saturating_sub(self.now.saturating_sub(*last));
-        if !left.is_zero() {
-            return Err(left);
-        }
-        (*deletions, *last) = (deletions.saturating_add(1), self.now);
-        Ok(())
-    }
-}
-
-pub(super) fn upkeep<'a>(sites: &[Site<'a>], surge: bool, brakes: &mut Brakes) -> Steps<'a> {
+pub(super) fn upkeep<'a>(sites: &[Site<'a>], surge: bool, brakes: &mut Brakes<String>) -> Steps<'a> {
     let mut steps = Steps::default();
     for site in sites {
         let pods = site.staying().map(|daemon| daemon.pod);
@@ -65,7 +37,7 @@ pub(super) fn upkeep<'a>(sites: &[Site<'a>], surge: bool, brakes: &mut Brakes) -
 }
 
 impl<'a> Steps<'a> {
-    fn tend(&mut self, site: &Site<'a>, surge: bool, brakes: &mut Brakes) {
+    fn tend(&mut self, site: &Site<'a>, surge: bool, brakes: &mut Brakes<String>) {
         // A Failed pod blocks its replacement even in a surge; otherwise the brake would slow nothing.
         let is_vacant = if surge { site.staying().next().is_none() } else { site.daemons.is_empty() };
         if is_vacant && site.fit == Fit::Run {
@@ -80,7 +52,7 @@ impl<'a> Steps<'a> {
         for daemon in daemons {
             let place = if surge && daemon.is_new { &mut new } else { &mut old };
             if daemon.pod.phase() == "Failed" {
-                match brakes.pass(site.node) {
+                match brakes.pass(site.node.to_owned(), FAILED_POD_DELAY) {
                     Ok(()) => self.delete.push(daemon.pod),
                     Err(left) => self.retry_in = Some(self.retry_in.map_or(left, |other| other.min(left))),
                 }

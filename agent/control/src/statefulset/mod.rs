@@ -27,20 +27,20 @@ use k8s_openapi::{
 };
 
 use self::{
+    identity::Ordinal,
     plan::{Plan, Snapshot},
-    steps::Brakes,
 };
 use crate::{
     driver::{Controller, Turn},
     workload::{
-        Memories,
+        Brakes, Memories,
         claim::{self, Claims, Owner},
     },
 };
 
 #[derive(Default)]
 pub(crate) struct StatefulSetController {
-    memories: Memories<Brakes>,
+    memories: Memories<Brakes<Ordinal>>,
 }
 
 impl Owner for StatefulSet {

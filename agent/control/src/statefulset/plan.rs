@@ -11,11 +11,11 @@ use k8s_openapi::api::{
 
 use super::{
     identity::{self, Ordinal},
-    steps::{self, Brakes, Member, Members, Rules},
+    steps::{self, FORGET_FAILURES_AFTER, Member, Members, Rules},
     storage::Storage,
 };
 use crate::workload::{
-    Readiness, Stopwatch, amount, count,
+    Brakes, Readiness, Stopwatch, amount, count,
     history::{self, HASH_LABEL, History},
     template::Taken,
     unless_zero,
@@ -54,7 +54,7 @@ pub(super) struct Plan {
 }
 
 /// None if the set has no spec.
-pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, brakes: &mut Brakes) -> Option<Plan> {
+pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, brakes: &mut Brakes<Ordinal>) -> Option<Plan> {
     let &Snapshot { set, pods, revisions, .. } = snapshot;
     let (spec, stored) = (set.spec.as_ref()?, set.status.clone().unwrap_or_default());
     let collisions = stored.collision_count.unwrap_or(0);
@@ -88,7 +88,7 @@ pub(super) fn plan(snapshot: &Snapshot, time: &mut Stopwatch, brakes: &mut Brake
         return Some(plan);
     }
 
-    brakes.advance(set.metadata.generation, time.ticks());
+    brakes.advance(set.metadata.generation, time.ticks(), FORGET_FAILURES_AFTER);
     let steps = steps::steps(&members, &rules, brakes);
     for ordinal in steps.fill {
         if let Some(obstacle) = obstacle(snapshot, &storage, ordinal) {

@@ -7,12 +7,12 @@ use coracle_model::pod::PodExt;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::identity::Ordinal;
-use crate::workload::Readiness;
+use crate::workload::{Brakes, Readiness};
 
 /// The most vacancies that one sync fills, and the most pods that it sheds.
 const BURST: usize = 250;
 const FINISHED_POD_DELAY: Backoff = Backoff::seconds(1, 5 * 60);
-const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(10 * 60);
+pub(super) const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(10 * 60);
 
 pub(super) struct Member<'a> {
     pub(super) pod: &'a Arc<Pod>,
@@ -53,36 +53,7 @@ pub(super) struct Steps {
     pub(super) retry_in: Option<Duration>,
 }
 
-/// Slows down the round of deleting and recreating a pod that its node keeps refusing.
-#[derive(Default)]
-pub(super) struct Brakes {
-    generation: Option<i64>,
-    /// For each ordinal, how many finished pods were deleted, and the monotonic time of the last.
-    ordinals: BTreeMap<Ordinal, (u32, Duration)>,
-    now: Duration,
-}
-
-impl Brakes {
-    /// Begins a plan. A new generation may have mended the cause, so it starts afresh.
-    pub(super) fn advance(&mut self, generation: Option<i64>, now: Duration) {
-        let same = generation == self.generation;
-        self.ordinals.retain(|_, (_, last)| same && now.saturating_sub(*last) <= FORGET_FAILURES_AFTER);
-        (self.generation, self.now) = (generation, now);
-    }
-
-    /// Counts a deletion, or tells how long it must wait.
-    fn pass(&mut self, ordinal: Ordinal) -> Result<(), Duration> {
-        let (deletions, last) = self.ordinals.entry(ordinal).or_default();
-        let left = FINISHED_POD_DELAY.after(*deletions).saturating_sub(self.now.saturating_sub(*last));
-        if !left.is_zero() {
-            return Err(left);
-        }
-        (*deletions, *last) = (deletions.saturating_add(1), self.now);
-        Ok(())
-    }
-}
-
-pub(super) fn steps(members: &Members, rules: &Rules, brakes: &mut Brakes) -> Steps {
+pub(super) fn steps(members: &Members, rules: &Rules, brakes: &mut Brakes<Ordinal>) -> Steps {
     let mut steps = Steps::default();
     if steps.tend(members, rules, brakes) && steps.shed(members, rules) {
         steps.roll(members, rules);
@@ -92,16 +63,18 @@ pub(super) fn steps(members: &Members, rules: &Rules, brakes: &mut Brakes) -> St
 
 impl Steps {
     /// Fills vacancies and clears finished pods away, lowest first. Tells whether the next stage may go on.
-    fn tend(&mut self, members: &Members, rules: &Rules, brakes: &mut Brakes) -> bool {
+    fn tend(&mut self, members: &Members, rules: &Rules, brakes: &mut Brakes<Ordinal>) -> bool {
         for ordinal in rules.wanted.clone() {
             let member = members.get(&ordinal);
             match member {
                 None if self.fill.len() == BURST => break,
                 None => self.fill.push(ordinal),
-                Some(Member { pod, .. }) if pod.is_finished() && !pod.is_terminating() => match brakes.pass(ordinal) {
-                    Ok(()) => self.delete.push(ordinal),
-                    Err(left) => self.retry_in = Some(self.retry_in.map_or(left, |other| other.min(left))),
-                },
+                Some(Member { pod, .. }) if pod.is_finished() && !pod.is_terminating() => {
+                    match brakes.pass(ordinal, FINISHED_POD_DELAY) {
+                        Ok(()) => self.delete.push(ordinal),
+                        Err(left) => self.retry_in = Some(self.retry_in.map_or(left, |other| other.min(left))),
+                    }
+                }
                 Some(_) => {}
             }
             if rules.is_ordered && !member.is_some_and(Member::is_healthy) {

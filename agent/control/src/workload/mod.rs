@@ -1,5 +1,6 @@
 //! What the controllers that make pods from a template share.
 
+mod brakes;
 #[cfg(test)]
 pub(crate) mod builders;
 pub(crate) mod claim;
@@ -12,6 +13,7 @@ pub(crate) mod template;
 
 use std::num::IntErrorKind;
 
+pub(crate) use brakes::Brakes;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 pub(crate) use memory::{Memories, Stopwatch};
 pub(crate) use readiness::Readiness;

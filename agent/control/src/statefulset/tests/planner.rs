@@ -11,11 +11,10 @@ use crate::{
     statefulset::{
         identity,
         plan::{self, Plan, Snapshot},
-        steps::Brakes,
         storage::Storage,
     },
     workload::{
-        Stopwatch,
+        Brakes, Stopwatch,
         builders::{at, pod},
         history::HASH_LABEL,
     },
