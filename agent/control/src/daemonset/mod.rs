@@ -36,7 +36,7 @@ use crate::{
     driver::{Controller, Turn},
     workload::{
         Memories,
-        claim::{self, Claims, Owner},
+        claim::{self, Claims, Owner, Work},
     },
 };
 
@@ -49,12 +49,6 @@ impl Owner for DaemonSet {
     fn selector(&self) -> Option<&LabelSelector> {
         Some(&self.spec.as_ref()?.selector)
     }
-}
-
-/// What one sync of a DaemonSet comes to.
-enum Work {
-    Claim(Claims),
-    Apply(Box<Plan>),
 }
 
 #[async_trait]
@@ -82,14 +76,14 @@ impl Controller for DaemonSetController {
     async fn sync(&self, target: &Target, turn: &Turn<'_>) -> Result<(), Error> {
         match self.decide(&target.key, turn) {
             None => Ok(()),
-            Some((set, Work::Claim(claims))) => claims.settle(turn, &kinds::DAEMON_SET, &*set).await,
+            Some((set, Work::Claim(claims))) => claims.settle(turn, &*set).await,
             Some((set, Work::Apply(plan))) => apply::apply(turn, &set, *plan).await,
         }
     }
 }
 
 impl DaemonSetController {
-    fn decide(&self, key: &ObjectKey, turn: &Turn<'_>) -> Option<(Arc<DaemonSet>, Work)> {
+    fn decide(&self, key: &ObjectKey, turn: &Turn<'_>) -> Option<(Arc<DaemonSet>, Work<Plan>)> {
         let view = turn.context.cache.view();
         let Some(set) = view.get::<DaemonSet>(key).filter(|set| !set.is_deleting()) else {
             self.memories.forget(key);

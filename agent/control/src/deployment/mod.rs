@@ -29,7 +29,7 @@ use crate::{
     driver::{Controller, Turn},
     workload::{
         Memories,
-        claim::{self, Claims, Owner, controller_key},
+        claim::{self, Claims, Owner, Work, controller_key},
     },
 };
 
@@ -42,11 +42,6 @@ impl Owner for Deployment {
     fn selector(&self) -> Option<&LabelSelector> {
         Some(&self.spec.as_ref()?.selector)
     }
-}
-
-enum Work {
-    Claim(Claims),
-    Apply(Box<Plan>),
 }
 
 #[async_trait]
@@ -72,14 +67,14 @@ impl Controller for DeploymentController {
     async fn sync(&self, target: &Target, turn: &Turn<'_>) -> Result<(), Error> {
         match self.decide(&target.key, turn) {
             None => Ok(()),
-            Some((deployment, Work::Claim(claims))) => claims.settle(turn, &kinds::DEPLOYMENT, &*deployment).await,
+            Some((deployment, Work::Claim(claims))) => claims.settle(turn, &*deployment).await,
             Some((deployment, Work::Apply(plan))) => apply::apply(turn, &deployment, *plan).await,
         }
     }
 }
 
 impl DeploymentController {
-    fn decide(&self, key: &ObjectKey, turn: &Turn<'_>) -> Option<(Arc<Deployment>, Work)> {
+    fn decide(&self, key: &ObjectKey, turn: &Turn<'_>) -> Option<(Arc<Deployment>, Work<Plan>)> {
         let view = turn.context.cache.view();
         let Some(deployment) = view.get::<Deployment>(key) else {
             self.memories.forget(key);

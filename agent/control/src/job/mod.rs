@@ -101,7 +101,7 @@ impl Controller for JobController {
         }
         match self.decide(&target.key, turn) {
             None => Ok(()),
-            Some((job, Work::Claim(claims))) => claims.settle(turn, &kinds::JOB, &*job).await,
+            Some((job, Work::Claim(claims))) => claims.settle(turn, &*job).await,
             Some((job, Work::Tidy { release, expires_in })) => {
                 apply::release(turn, &release).await?;
                 let Some(left) = expires_in else { return Ok(()) };

@@ -29,7 +29,7 @@ use crate::{
     driver::{Controller, Turn},
     workload::{
         Memories,
-        claim::{self, Claims, Owner},
+        claim::{self, Claims, Owner, Work},
         pods::PodControl,
     },
 };
@@ -46,11 +46,6 @@ impl Owner for ReplicaSet {
     fn selector(&self) -> Option<&LabelSelector> {
         Some(&self.spec.as_ref()?.selector)
     }
-}
-
-enum Work {
-    Claim(Claims),
-    Apply(Box<Plan>),
 }
 
 #[async_trait]
@@ -70,14 +65,14 @@ impl Controller for ReplicaSetController {
     async fn sync(&self, target: &Target, turn: &Turn<'_>) -> Result<(), Error> {
         match self.decide(&target.key, turn) {
             None => Ok(()),
-            Some((set, Work::Claim(claims))) => claims.settle(turn, &kinds::REPLICA_SET, &*set).await,
+            Some((set, Work::Claim(claims))) => claims.settle(turn, &*set).await,
             Some((set, Work::Apply(plan))) => apply(turn, &set, *plan).await,
         }
     }
 }
 
 impl ReplicaSetController {
-    fn decide(&self, key: &ObjectKey, turn: &Turn<'_>) -> Option<(Arc<ReplicaSet>, Work)> {
+    fn decide(&self, key: &ObjectKey, turn: &Turn<'_>) -> Option<(Arc<ReplicaSet>, Work<Plan>)> {
         let view = turn.context.cache.view();
         let Some(set) = view.get::<ReplicaSet>(key) else {
             self.memories.forget(key);

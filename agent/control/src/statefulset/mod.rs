@@ -34,7 +34,7 @@ use crate::{
     driver::{Controller, Turn},
     workload::{
         Brakes, Memories,
-        claim::{self, Claims, Owner},
+        claim::{self, Claims, Owner, Work},
     },
 };
 
@@ -51,12 +51,6 @@ impl Owner for StatefulSet {
     fn may_own(&self, kind: &Kind, name: &str) -> bool {
         kind != &kinds::POD || identity::ordinal_of(self, name).is_some()
     }
-}
-
-/// What one sync of a StatefulSet comes to.
-enum Work {
-    Claim(Claims),
-    Apply(Box<Plan>),
 }
 
 #[async_trait]
@@ -90,14 +84,14 @@ impl Controller for StatefulSetController {
     async fn sync(&self, target: &Target, turn: &Turn<'_>) -> Result<(), Error> {
         match self.decide(&target.key, turn) {
             None => Ok(()),
-            Some((set, Work::Claim(claims))) => claims.settle(turn, &kinds::STATEFUL_SET, &*set).await,
+            Some((set, Work::Claim(claims))) => claims.settle(turn, &*set).await,
             Some((set, Work::Apply(plan))) => apply::apply(turn, &set, *plan).await,
         }
     }
 }
 
 impl StatefulSetController {
-    fn decide(&self, key: &ObjectKey, turn: &Turn<'_>) -> Option<(Arc<StatefulSet>, Work)> {
+    fn decide(&self, key: &ObjectKey, turn: &Turn<'_>) -> Option<(Arc<StatefulSet>, Work<Plan>)> {
         let view = turn.context.cache.view();
         let Some(set) = view.get::<StatefulSet>(key) else {
             self.memories.forget(key);

@@ -29,6 +29,12 @@ pub(crate) fn selector_of(owner: &impl Owner) -> Option<LabelSelector> {
     LabelSelector::from_typed(owner.selector()?).ok().filter(|selector| !selector.is_empty())
 }
 
+/// What one sync of an owner comes to.
+pub(crate) enum Work<Plan> {
+    Claim(Claims),
+    Apply(Box<Plan>),
+}
+
 /// The changes of ownership that are due. An owner plans nothing else until there are none.
 #[derive(Default)]
 pub(crate) struct Claims {
@@ -65,10 +71,10 @@ impl Claims {
     }
 
     /// Makes the changes, each of which brings another sync.
-    pub(crate) async fn settle(mut self, turn: &Turn<'_>, kind: &Kind, owner: &dyn Object) -> Result<(), Error> {
+    pub(crate) async fn settle<O: Owner>(mut self, turn: &Turn<'_>, owner: &O) -> Result<(), Error> {
         // The cache may not yet show that the owner was deleted, and what it adopted then would be collected with it.
         if !self.adopt.is_empty() {
-            let live = turn.context.client.get_metadata(kind, &owner.key()).await?;
+            let live = turn.context.client.get_metadata(O::kind(), &owner.key()).await?;
             if live.is_some_and(|live| live.uid() == owner.uid() && !live.is_deleting()) {
                 self.release.append(&mut self.adopt);
             }
