@@ -3,6 +3,7 @@
 //! Everything here reads one shared cache and writes through the API client. It knows nothing of SQLite, HTTP or Linux.
 
 mod aggregation;
+mod as_seen;
 mod cronjob;
 pub mod daemonset;
 mod definition;

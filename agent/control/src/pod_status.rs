@@ -1,13 +1,12 @@
 //! Patches of a pod's status that leave its node's part alone.
 
-use coracle_client::{Object, Write};
+use coracle_client::Write;
 use coracle_clock::Timestamp;
-use coracle_model::{
-    kinds::{POD, Subresource},
-    pod::PodExt,
-};
+use coracle_model::{kinds::Subresource, pod::PodExt};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
 use serde_json::{Value, json};
+
+use crate::as_seen;
 
 pub(crate) const DISRUPTION_TARGET: &str = "DisruptionTarget";
 
@@ -35,6 +34,5 @@ pub(crate) fn condition(pod: &Pod, name: &str, status: &str, reason: &str, messa
 
 /// Merges `status` into exactly this version of the pod, since what its node has reported meanwhile may change the plan.
 pub(crate) fn patch(pod: &Pod, status: &Value) -> Write {
-    let metadata = json!({"uid": pod.uid(), "resourceVersion": pod.metadata.resource_version});
-    Write::strategic(&POD, pod.key(), &json!({"metadata": metadata, "status": status})).through(Subresource::Status)
+    as_seen::strategic(pod, json!({"status": status})).through(Subresource::Status)
 }

@@ -11,7 +11,6 @@ use std::{collections::BTreeMap, mem, time::Duration};
 use coracle_client::{Object, Write};
 use coracle_model::{
     annotations::{ROLLBACK_AFTER, Rollback, parse_duration},
-    kinds,
     pod::PodExt,
 };
 use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet};
@@ -21,7 +20,7 @@ use super::{
     plan::{Finding, GENERATION_ANNOTATION},
     site::{Daemon, Fit, Link, Readiness, Site},
 };
-use crate::{vigil, workload::order::containers};
+use crate::{as_seen, vigil, workload::order::containers};
 
 /// The condition of a DaemonSet whose template was put there by an automatic rollback.
 pub const ROLLED_BACK: &str = "RolledBack";
@@ -119,16 +118,8 @@ fn is_trying(site: &Site) -> bool {
 /// One write holds the template and the record, so no crash parts them. Any edit since `set` was seen makes it fail.
 fn restore(set: &DaemonSet, revision: &ControllerRevision, record: &Rollback) -> Option<Write> {
     let template = revision.data.as_ref()?.0.pointer("/spec/template")?;
-    let metadata = json!({
-        "uid": set.uid(),
-        "resourceVersion": set.metadata.resource_version,
-        "annotations": {Rollback::KEY: record.to_annotation()},
-    });
-    Some(Write::strategic(
-        &kinds::DAEMON_SET,
-        set.key(),
-        &json!({"metadata": metadata, "spec": {"template": template}}),
-    ))
+    let metadata = json!({"annotations": {Rollback::KEY: record.to_annotation()}});
+    Some(as_seen::strategic(set, json!({"metadata": metadata, "spec": {"template": template}})))
 }
 
 /// The rollback that put the present template there, if one did.

@@ -32,6 +32,7 @@ use serde_json::json;
 
 pub use self::{delay::NextTry, plan::next_try};
 use crate::{
+    as_seen,
     driver::{Controller, ErrorPolicy, Turn},
     workload::{
         Memories,
@@ -176,5 +177,5 @@ async fn release_stray(key: &ObjectKey, turn: &Turn<'_>) -> Result<(), Error> {
     }
     // As seen, because a Job may be adopting it right now.
     let metadata = json!({"$deleteFromPrimitiveList/finalizers": [TRACKING]});
-    turn.write_if_present(&claim::patch_as_seen(&kinds::POD, &*pod, metadata)).await
+    turn.write_if_present(&as_seen::strategic_metadata(&*pod, metadata)).await
 }

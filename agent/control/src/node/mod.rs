@@ -18,14 +18,16 @@ use coracle_client::{
     Error, Object, Write,
     cache::{Change, Target, View},
 };
-use coracle_model::kinds::NODE;
 use k8s_openapi::api::core::v1::Node;
 use parking_lot::Mutex;
 use serde_json::json;
 
 use self::ranges::Allocator;
 pub(crate) use self::{monitor::NodeMonitor, tainter::NodeTainter};
-use crate::driver::{Context, Controller, Turn};
+use crate::{
+    as_seen,
+    driver::{Context, Controller, Turn},
+};
 
 pub struct NodeController(Mutex<Allocator>);
 
@@ -49,8 +51,7 @@ impl NodeController {
             }
         }
         // The patch replaces the whole list of taints, so it must not meet a newer one.
-        let metadata = json!({"uid": node.uid(), "resourceVersion": node.metadata.resource_version});
-        (!spec.is_empty()).then(|| Write::merge(&NODE, node.key(), &json!({"metadata": metadata, "spec": spec})))
+        (!spec.is_empty()).then(|| as_seen::merge(&*node, json!({"spec": spec})))
     }
 }
 

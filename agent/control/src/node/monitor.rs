@@ -7,13 +7,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use coracle_client::{
-    Error, Object, ObjectKey, Write,
+    Error, Object, ObjectKey,
     cache::{Change, Target, View},
     retry::Backoff,
 };
 use coracle_clock::Instant;
 use coracle_model::{
-    kinds::{LEASE, NODE, NODE_LEASE_NAMESPACE, Subresource},
+    kinds::{LEASE, NODE_LEASE_NAMESPACE, Subresource},
     pod::PodExt,
 };
 use futures_util::future::join_all;
@@ -26,6 +26,7 @@ use serde_json::json;
 
 use super::health;
 use crate::{
+    as_seen,
     driver::{Controller, ErrorPolicy, Turn},
     pod_status,
     vigil::Vigil,
@@ -108,11 +109,9 @@ fn lease_key(node: &Node) -> ObjectKey {
 }
 
 async fn give_up(node: &Node, turn: &Turn<'_>) -> Result<(), Error> {
-    // A report that the cache has not seen yet makes this a conflict.
-    let metadata = json!({"uid": node.uid(), "resourceVersion": node.metadata.resource_version});
     let status = json!({"conditions": health::given_up(node, turn.context.clock.now())});
-    let patch = json!({"metadata": metadata, "status": status});
-    turn.write(&Write::strategic(&NODE, node.key(), &patch).through(Subresource::Status)).await?;
+    // A report that the cache has not seen yet makes this a conflict.
+    turn.write(&as_seen::strategic(node, json!({"status": status})).through(Subresource::Status)).await?;
     if health::is_ready(node) {
         turn.context.recorder.normal(node, "NodeNotReady", format!("Node {} status is now: NodeNotReady", node.name()));
     }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use coracle_client::{
-    Error, Object, ObjectKey, Write,
+    Error, ObjectKey,
     cache::{Change, Target, View},
     retry::Backoff,
 };
 use coracle_clock::Instant;
-use coracle_model::{kinds::NODE, placement::taints};
+use coracle_model::placement::taints;
 use futures_util::future::join_all;
 use k8s_openapi::{
     api::core::v1::{Node, Taint},
@@ -19,7 +19,10 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::zones::{self, Step, Zone};
-use crate::driver::{Controller, ErrorPolicy, Turn};
+use crate::{
+    as_seen,
+    driver::{Controller, ErrorPolicy, Turn},
+};
 
 #[derive(Default)]
 pub(crate) struct NodeTainter {
@@ -32,9 +35,7 @@ impl NodeTainter {
         list.retain(|taint| !zones::is_ours(taint));
         let time_added = Some(Time(turn.context.clock.now()));
         list.extend(key.map(|key| Taint { key: key.into(), effect: zones::EFFECT.into(), value: None, time_added }));
-        let metadata = json!({"uid": node.uid(), "resourceVersion": node.metadata.resource_version});
-        let patch = json!({"metadata": metadata, "spec": {"taints": list}});
-        let outcome = turn.write(&Write::merge(&NODE, node.key(), &patch)).await;
+        let outcome = turn.write(&as_seen::merge(&*node, json!({"spec": {"taints": list}}))).await;
         if outcome.as_ref().err().is_none_or(Error::may_have_taken_effect) {
             self.last_tainted.lock().extend(paced.map(|zone| (zone, Instant::now())));
         }

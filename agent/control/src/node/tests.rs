@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use coracle_model::placement;
+use coracle_model::{kinds::NODE, placement};
 
 use super::*;
 use crate::testing::{Cluster, Fault, node};

@@ -3,14 +3,16 @@
 use std::ops::Range;
 
 use coracle_client::{Object, Typed, Write};
-use coracle_model::kinds;
 use k8s_openapi::api::{
     apps::v1::{StatefulSet, StatefulSetSpec},
     core::v1::{PersistentVolumeClaim, PersistentVolumeClaimVolumeSource, Pod, PodTemplateSpec, Volume},
 };
 use serde_json::json;
 
-use crate::workload::{amount, claim::patch_as_seen, history::HASH_LABEL, template};
+use crate::{
+    as_seen,
+    workload::{amount, history::HASH_LABEL, template},
+};
 
 const NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 const INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
@@ -83,5 +85,5 @@ pub(super) fn new_pod(set: &StatefulSet, ordinal: Ordinal, revision: &str, from:
 pub(super) fn relabel(pod: &Pod, ordinal: Ordinal) -> Option<Write> {
     let index = ordinal.to_string();
     (pod.label(NAME_LABEL) != Some(pod.name()) || pod.label(INDEX_LABEL) != Some(&index))
-        .then(|| patch_as_seen(&kinds::POD, pod, json!({"labels": {NAME_LABEL: pod.name(), INDEX_LABEL: index}})))
+        .then(|| as_seen::strategic_metadata(pod, json!({"labels": {NAME_LABEL: pod.name(), INDEX_LABEL: index}})))
 }

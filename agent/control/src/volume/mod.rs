@@ -26,10 +26,10 @@ use coracle_model::{
 use serde_json::json;
 
 use self::objects::{
-    BIND_COMPLETED, BOUND_BY_CONTROLLER, Claim, Class, Side, Volume, bound_volume, claimant, edit, edit_status,
-    selected_node, volume_name,
+    BIND_COMPLETED, BOUND_BY_CONTROLLER, Claim, Class, Side, Volume, bound_volume, claimant, selected_node, volume_name,
 };
 use crate::{
+    as_seen,
     driver::{Controller, Turn},
     workload::Memories,
 };
@@ -125,23 +125,26 @@ impl Binder {
                 if claim.phase() != "Bound" {
                     status["capacity"] = json!(volume.spec().capacity);
                 }
-                edit_status(claim, status)
+                as_seen::merge_status(claim, status)
             }
             Step::MarkLost(reason, message) => {
                 let name = volume_name(claim).unwrap_or_default();
                 let cached = volumes.iter().find(|volume| volume.name() == name).map(|volume| &**volume as _);
                 if is_current(&PERSISTENT_VOLUME, &ObjectKey::cluster(name), cached, turn).await? {
                     let status = json!({"phase": "Lost", "accessModes": null, "capacity": null});
-                    turn.write_if_present(&edit_status(claim, status)).await?;
+                    turn.write_if_present(&as_seen::merge_status(claim, status)).await?;
                     recorder.warning(claim, reason, message);
                 }
                 return Ok(());
             }
-            Step::SetClass(class) => edit(claim, json!({"spec": {"storageClassName": class.name()}})),
+            Step::SetClass(class) => as_seen::merge(claim, json!({"spec": {"storageClassName": class.name()}})),
             Step::Provision(class, node) => return self.provision(claim, class, node, turn).await,
             Step::AskProvisioner(class) => {
                 let [new, old] = bind::PROVISIONER_KEYS;
-                edit(claim, json!({"metadata": {"annotations": {new: class.provisioner, old: class.provisioner}}}))
+                as_seen::merge(
+                    claim,
+                    json!({"metadata": {"annotations": {new: class.provisioner, old: class.provisioner}}}),
+                )
             }
             Step::Unselect => {
                 let node = ObjectKey::cluster(selected_node(claim).unwrap_or_default());
@@ -193,17 +196,18 @@ async fn sync_volume(key: &ObjectKey, turn: &Turn<'_>) -> Result<(), Error> {
             turn.context.recorder.warning(volume, reason, message);
             return Ok(());
         }
-        Step::Unbind if volume.annotation(BOUND_BY_CONTROLLER).is_some() => {
-            edit(volume, json!({"metadata": {"annotations": {BOUND_BY_CONTROLLER: null}}, "spec": {"claimRef": null}}))
-        }
+        Step::Unbind if volume.annotation(BOUND_BY_CONTROLLER).is_some() => as_seen::merge(
+            volume,
+            json!({"metadata": {"annotations": {BOUND_BY_CONTROLLER: null}}, "spec": {"claimRef": null}}),
+        ),
         // It may hold data, which must not fall to any claim but one of that name.
-        Step::Unbind => edit(volume, json!({"spec": {"claimRef": {"uid": null}}})),
+        Step::Unbind => as_seen::merge(volume, json!({"spec": {"claimRef": {"uid": null}}})),
         // A change to Retain that the cache has not seen yet makes this conflict.
         Step::Delete => Write::delete_unchanged(&PERSISTENT_VOLUME, volume, Propagation::Background),
         Step::LeaveData if !node_exists && !is_current(&NODE, &node, None, turn).await? => return Ok(()),
         Step::LeaveData => {
             let others = volume.finalizers().iter().filter(|held| *held != DATA_FINALIZER);
-            edit(volume, json!({"metadata": {"finalizers": others.collect::<Vec<_>>()}}))
+            as_seen::merge(volume, json!({"metadata": {"finalizers": others.collect::<Vec<_>>()}}))
         }
     };
     turn.write_if_present(&write).await
@@ -227,7 +231,7 @@ async fn is_current(kind: &Kind, key: &ObjectKey, cached: Option<&dyn Object>, t
 }
 
 fn mark(volume: &Volume, phase: &str, message: Option<&str>) -> Write {
-    edit_status(volume, json!({"phase": phase, "message": message}))
+    as_seen::merge_status(volume, json!({"phase": phase, "message": message}))
 }
 
 fn name_volume(claim: &Claim, volume: &Volume) -> Write {
@@ -235,5 +239,5 @@ fn name_volume(claim: &Claim, volume: &Volume) -> Write {
     if volume_name(claim).is_none() {
         annotations[BOUND_BY_CONTROLLER] = json!("yes");
     }
-    edit(claim, json!({"metadata": {"annotations": annotations}, "spec": {"volumeName": volume.name()}}))
+    as_seen::merge(claim, json!({"metadata": {"annotations": annotations}, "spec": {"volumeName": volume.name()}}))
 }

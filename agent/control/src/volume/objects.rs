@@ -2,14 +2,16 @@
 
 use std::sync::LazyLock;
 
-use coracle_client::{Object, ObjectKey, Typed, Write};
-use coracle_model::{kinds::Subresource, placement::term_matches, quantity::Quantity};
+use coracle_client::{Object, ObjectKey, Write};
+use coracle_model::{placement::term_matches, quantity::Quantity};
 use k8s_openapi::api::core::v1::{Node, ObjectReference, PersistentVolumeClaimSpec, PersistentVolumeSpec};
 pub(crate) use k8s_openapi::api::{
     core::v1::{PersistentVolume as Volume, PersistentVolumeClaim as Claim},
     storage::v1::StorageClass as Class,
 };
 use serde_json::{Value, json};
+
+use crate::as_seen;
 
 /// On a claim: it has been bound, so a volume that is missing now is lost.
 pub(super) const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
@@ -157,20 +159,9 @@ pub(crate) fn reserve(volume: &Volume, claim: &Claim) -> Write {
     if volume.spec().claim_ref.is_none() {
         patch["metadata"]["annotations"][BOUND_BY_CONTROLLER] = json!("yes");
     }
-    edit(volume, patch)
+    as_seen::merge(volume, patch)
 }
 
 pub(crate) fn select_node(claim: &Claim, node: Option<&str>) -> Write {
-    edit(claim, json!({"metadata": {"annotations": {SELECTED_NODE: node}}}))
-}
-
-/// A merge patch that applies only to the object as it was read.
-pub(super) fn edit<K: Typed>(object: &K, mut patch: Value) -> Write {
-    patch["metadata"]["uid"] = json!(object.uid());
-    patch["metadata"]["resourceVersion"] = json!(object.meta().resource_version);
-    Write::merge(K::kind(), object.key(), &patch)
-}
-
-pub(super) fn edit_status<K: Typed>(object: &K, status: Value) -> Write {
-    edit(object, json!({"status": status})).through(Subresource::Status)
+    as_seen::merge(claim, json!({"metadata": {"annotations": {SELECTED_NODE: node}}}))
 }

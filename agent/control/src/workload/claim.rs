@@ -6,10 +6,10 @@ use coracle_client::{
 };
 use coracle_model::{Kind, selector::LabelSelector};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::pods::write_all;
-use crate::driver::Turn;
+use crate::{as_seen, driver::Turn};
 
 /// A kind that owns objects by a label selector.
 pub(crate) trait Owner: Typed {
@@ -54,11 +54,11 @@ impl Claims {
                     if let Some(finalizer) = O::FINALIZER {
                         metadata["finalizers"] = json!([finalizer]);
                     }
-                    self.adopt.push(patch_as_seen(K::kind(), &*object, metadata));
+                    self.adopt.push(as_seen::strategic_metadata(&*object, metadata));
                 }
                 Some(reference) if reference.uid == owner.uid() && !suits(&object) => {
                     let metadata = json!({"ownerReferences": [{"$patch": "delete", "uid": owner.uid()}]});
-                    self.release.push(patch_as_seen(K::kind(), &*object, metadata));
+                    self.release.push(as_seen::strategic_metadata(&*object, metadata));
                 }
                 _ => {}
             }
@@ -81,13 +81,6 @@ impl Claims {
         }
         write_all(turn, &self.release).await
     }
-}
-
-/// A strategic patch of an object's metadata, which fails if the object has changed since it was seen.
-pub(crate) fn patch_as_seen(kind: &'static Kind, object: &dyn Object, mut metadata: Value) -> Write {
-    metadata["uid"] = object.uid().into();
-    metadata["resourceVersion"] = json!(object.meta().resource_version);
-    Write::strategic(kind, object.key(), &json!({"metadata": metadata}))
 }
 
 /// The key of the object's controller, if that is of this kind.

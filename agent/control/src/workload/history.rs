@@ -16,10 +16,8 @@ use k8s_openapi::{
 };
 use serde_json::{Value, json};
 
-use super::{
-    claim::patch_as_seen,
-    template::{self, set},
-};
+use super::template::{self, set};
+use crate::as_seen;
 
 /// On a revision, and on the pods made from it.
 pub(crate) const HASH_LABEL: &str = "controller-revision-hash";
@@ -69,7 +67,7 @@ impl Current {
     pub(crate) fn mark_rolled_out(&self) -> Option<Write> {
         let revision = self.stored.as_ref().filter(|_| !self.has_rolled_out())?;
         let metadata = json!({"annotations": {ROLLED_OUT: self.number.to_string()}});
-        Some(patch_as_seen(&kinds::CONTROLLER_REVISION, &**revision, metadata))
+        Some(as_seen::strategic_metadata(&**revision, metadata))
     }
 }
 
