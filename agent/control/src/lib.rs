@@ -4,6 +4,7 @@
 
 mod aggregation;
 mod as_seen;
+mod config_map;
 mod cronjob;
 pub mod daemonset;
 mod definition;

@@ -1,10 +1,10 @@
 //! Keeps the ConfigMap from which nodes learn the cluster's networks, and each other's addresses and pod subnets.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::net::Ipv4Addr;
 
 use async_trait::async_trait;
 use coracle_client::{
-    Error, Object, ObjectKey, Write,
+    Error, Object, ObjectKey,
     cache::{Change, Target, View},
 };
 use coracle_model::{
@@ -13,7 +13,10 @@ use coracle_model::{
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 
-use crate::driver::{Controller, Turn};
+use crate::{
+    config_map,
+    driver::{Controller, Turn},
+};
 
 pub(crate) struct NetworkPublisher {
     pub pods: (Ipv4Addr, u8),
@@ -39,11 +42,12 @@ impl Controller for NetworkPublisher {
     }
 
     async fn sync(&self, target: &Target, turn: &Turn<'_>) -> Result<(), Error> {
-        let present = turn.context.client.get(&target.key).await?;
+        let present = turn.context.client.get::<ConfigMap>(&target.key).await?;
+        let present = present.map(|map| ConfigMap { binary_data: None, ..map });
         let nodes = turn.context.cache.view().all::<Node>().filter_map(|node| line(&node)).collect();
         let network = |(address, length)| format!("{address}/{length}");
         let data = [("nodes", nodes), ("podNetwork", network(self.pods)), ("serviceNetwork", network(self.services))];
-        match plan(&target.key, present, data.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()) {
+        match config_map::plan(&target.key, present, data.map(|(key, value)| (key.to_owned(), value)).into()) {
             Some(write) => turn.write_unless_namespace_terminates(&write).await,
             None => Ok(()),
         }
@@ -56,20 +60,6 @@ fn line(node: &Node) -> Option<String> {
     let internal = node.status.as_ref()?.addresses.iter().flatten().filter(|it| it.type_ == "InternalIP");
     let address = internal.filter_map(|it| it.address.parse::<Ipv4Addr>().ok()).find(|it| !it.is_loopback())?;
     Some(format!("{} {address} {subnet}\n", node.name()))
-}
-
-fn plan(key: &ObjectKey, present: Option<ConfigMap>, data: BTreeMap<String, String>) -> Option<Write> {
-    let data = Some(data);
-    let Some(present) = present else {
-        let mut map = ConfigMap { data, ..ConfigMap::default() };
-        (map.meta_mut().namespace, map.meta_mut().name) = (Some(key.namespace.clone()), Some(key.name.clone()));
-        return Some(Write::create(&map));
-    };
-    match (present.data == data, present.immutable) {
-        (true, _) => None,
-        (false, Some(true)) => Some(Write::delete(&present)),
-        (false, _) => Some(Write::update(&ConfigMap { data, binary_data: None, ..present })),
-    }
 }
 
 #[cfg(test)]

@@ -2,13 +2,15 @@
 
 use async_trait::async_trait;
 use coracle_client::{
-    Error, Object, ObjectKey, Write,
+    Error, ObjectKey,
     cache::{Change, Target, View},
 };
 use coracle_model::kinds::{CONFIG_MAP, NAMESPACE};
-use k8s_openapi::api::core::v1::ConfigMap;
 
-use crate::driver::{Controller, Turn};
+use crate::{
+    config_map,
+    driver::{Controller, Turn},
+};
 
 /// The cache must keep at least the metadata of the ConfigMaps with this name.
 pub const NAME: &str = "kube-root-ca.crt";
@@ -42,22 +44,9 @@ impl Controller for RootCaPublisher {
             return Ok(());
         }
         let present = turn.context.client.get(&target.key).await?;
-        let Some(write) = plan(&target.key, present, &self.certificate) else { return Ok(()) };
+        let data = [("ca.crt".to_owned(), self.certificate.clone())].into();
+        let Some(write) = config_map::plan(&target.key, present, data) else { return Ok(()) };
         turn.write_unless_namespace_terminates(&write).await
-    }
-}
-
-fn plan(key: &ObjectKey, present: Option<ConfigMap>, certificate: &str) -> Option<Write> {
-    let data = Some([("ca.crt".to_owned(), certificate.to_owned())].into());
-    let Some(present) = present else {
-        let mut map = ConfigMap { data, ..ConfigMap::default() };
-        (map.meta_mut().namespace, map.meta_mut().name) = (Some(key.namespace.clone()), Some(key.name.clone()));
-        return Some(Write::create(&map));
-    };
-    match (present.data == data, present.immutable) {
-        (true, _) => None,
-        (false, Some(true)) => Some(Write::delete(&present)),
-        (false, _) => Some(Write::update(&ConfigMap { data, ..present })),
     }
 }
 
@@ -65,6 +54,7 @@ fn plan(key: &ObjectKey, present: Option<ConfigMap>, certificate: &str) -> Optio
 mod tests {
     use std::time::Duration;
 
+    use k8s_openapi::api::core::v1::ConfigMap;
     use serde_json::json;
 
     use super::*;
