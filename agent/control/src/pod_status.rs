@@ -1,14 +1,26 @@
-//! Patches of a pod's status that leave its node's part alone.
+//! Reading a pod's status, and patches of it that leave its node's part alone.
 
 use coracle_client::Write;
 use coracle_clock::Timestamp;
 use coracle_model::{kinds::Subresource, pod::PodExt};
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::{
+    api::core::v1::{ContainerStatus, Pod},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use serde_json::{Value, json};
 
 use crate::as_seen;
 
 pub(crate) const DISRUPTION_TARGET: &str = "DisruptionTarget";
+
+/// The statuses of a pod's main containers, and then of its init containers.
+pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status
+        .iter()
+        .flat_map(|status| [&status.container_statuses, &status.init_container_statuses])
+        .flatten()
+        .flatten()
+}
 
 pub(crate) fn is_disruption_target(pod: &Pod) -> bool {
     pod.condition(DISRUPTION_TARGET).is_some_and(|target| target.status == "True")

@@ -13,7 +13,7 @@ use super::{
     site::{Daemon, Link, Readiness, Site},
     update::Budget,
 };
-use crate::workload::{amount, order::containers};
+use crate::{pod_status::containers, workload::amount};
 
 /// The condition of a DaemonSet whose rollout cannot go on.
 pub const ROLLOUT_BLOCKED: &str = "RolloutBlocked";

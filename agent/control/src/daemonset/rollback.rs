@@ -20,7 +20,7 @@ use super::{
     plan::{Finding, GENERATION_ANNOTATION},
     site::{Daemon, Fit, Link, Readiness, Site},
 };
-use crate::{as_seen, vigil, workload::order::containers};
+use crate::{as_seen, pod_status::containers, vigil};
 
 /// The condition of a DaemonSet whose template was put there by an automatic rollback.
 pub const ROLLED_BACK: &str = "RolledBack";

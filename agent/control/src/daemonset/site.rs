@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use coracle_client::Object;
 use coracle_clock::Timestamp;
 use coracle_model::{annotations::OfflineNodes, placement, pod::PodExt};
-use k8s_openapi::api::core::v1::{Node, NodeCondition, Pod, PodSpec, Toleration};
+use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Toleration};
 
 use super::pin;
 pub(super) use crate::workload::Readiness;
-use crate::workload::Stopwatch;
+use crate::{node::health, workload::Stopwatch};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fit {
@@ -122,7 +122,7 @@ pub(super) fn survey<'a>(
     for site in sites.values_mut() {
         site.daemons.sort_by_key(|&Daemon { pod, .. }| (pod.node_name().is_none(), pod.created_at(), pod.name()));
         let node = nodes.get(site.node).copied();
-        let lost = node.and_then(ready_condition).filter(|ready| ready.status != "True");
+        let lost = node.and_then(health::ready).filter(|ready| ready.status != "True");
         let lost = lost.and_then(|ready| ready.last_transition_time.as_ref()).map(|time| time.0);
         site.link = match policy {
             _ if node.is_some_and(is_online) => Link::Online,
@@ -141,7 +141,7 @@ pub(super) fn let_settle(sites: &mut [Site], nodes: &[Arc<Node>], min_ready: Dur
     for site in sites.iter_mut().filter(|site| site.link == Link::Online) {
         let Some(old) = site.staying().find(|daemon| !daemon.is_new && !daemon.is_available()) else { continue };
         let Some(node) = nodes.iter().find(|node| node.name() == site.node) else { continue };
-        let returned = ready_condition(node).and_then(|ready| ready.last_transition_time.as_ref()).map(|time| time.0);
+        let returned = health::ready(node).and_then(|ready| ready.last_transition_time.as_ref()).map(|time| time.0);
         let left = returned
             .filter(|&at| at > old.pod.created_at())
             .map(|at| time.remaining(REPORT_TIME + min_ready, node.uid(), at));
@@ -152,12 +152,7 @@ pub(super) fn let_settle(sites: &mut [Site], nodes: &[Arc<Node>], min_ready: Dur
 /// Ready, and rid of the taints that lag behind that condition. Tolerating them does not bring a node back.
 pub(super) fn is_online(node: &Node) -> bool {
     let lost = ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"];
-    ready_condition(node).is_some_and(|ready| ready.status == "True")
-        && !placement::taints(node).iter().any(|taint| lost.contains(&taint.key.as_str()))
-}
-
-fn ready_condition(node: &Node) -> Option<&NodeCondition> {
-    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
+    health::is_ready(node) && !placement::taints(node).iter().any(|taint| lost.contains(&taint.key.as_str()))
 }
 
 fn fit(template: &PodSpec, tolerations: &[Toleration], node: &Node) -> Fit {

@@ -12,7 +12,10 @@ use super::{
     policy::failed_containers,
     tally::{Failure, Tally},
 };
-use crate::workload::{Stopwatch, amount, order::containers};
+use crate::{
+    pod_status::containers,
+    workload::{Stopwatch, amount},
+};
 
 const DELAY: Backoff = Backoff::seconds(10, 600);
 

@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 
 use super::{indexes::IndexSet, policy::Action, tally::Tally};
-use crate::workload::{amount, order::containers};
+use crate::{pod_status::containers, workload::amount};
 
 pub(super) struct Outcome {
     pub(super) success: bool,

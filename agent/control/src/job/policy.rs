@@ -7,7 +7,7 @@ use k8s_openapi::api::{
     core::v1::Pod,
 };
 
-use crate::workload::order::containers;
+use crate::pod_status::containers;
 
 #[derive(PartialEq, Eq)]
 pub(super) enum Action {

@@ -14,7 +14,7 @@ use super::{
     indexes::{Earlier, IndexSet, index_of},
     policy::{self, Action},
 };
-use crate::workload::amount;
+use crate::workload::{amount, pods::is_active};
 
 /// The pods that ended one way.
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl<'a> Tally<'a> {
         let indexes = |text: &Option<String>| IndexSet::parse(text.as_deref(), amount(spec.completions));
         let mut tally = Self {
             spec,
-            active: pods.iter().filter(|pod| !pod.is_finished() && !pod.is_deleting()).collect(),
+            active: pods.iter().filter(|pod| is_active(pod)).collect(),
             terminating: pods.iter().filter(|pod| !pod.is_finished() && pod.is_deleting()).collect(),
             succeeded: Ledger::default(),
             failed: Ledger::default(),

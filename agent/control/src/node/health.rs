@@ -18,7 +18,7 @@ pub(super) fn conditions(node: &Node) -> &[NodeCondition] {
     node.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default()
 }
 
-pub(super) fn ready(node: &Node) -> Option<&NodeCondition> {
+pub(crate) fn ready(node: &Node) -> Option<&NodeCondition> {
     conditions(node).iter().find(|condition| condition.type_ == "Ready")
 }
 

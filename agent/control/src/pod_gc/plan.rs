@@ -51,9 +51,8 @@ pub(super) fn surplus(pods: impl Iterator<Item = Arc<Pod>>, limit: usize) -> Vec
 
 /// By its creation alone, a pod that ran for long would lose its logs the moment that it ended.
 fn ended_at(pod: &Pod) -> Timestamp {
-    let containers = pod.status.iter().flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
     let ends =
-        containers.flatten().flatten().filter_map(|it| it.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref());
+        pod_status::containers(pod).filter_map(|it| it.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref());
     ends.map(|end| end.0).fold(pod.created_at(), Timestamp::max)
 }
 

@@ -5,7 +5,9 @@ use std::cmp::Reverse;
 use coracle_client::Object;
 use coracle_clock::Timestamp;
 use coracle_model::pod::PodExt;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::Pod;
+
+use crate::pod_status::containers;
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
@@ -32,15 +34,6 @@ fn progress(pod: &Pod) -> (bool, Option<usize>) {
 
 fn restarts(pod: &Pod) -> i32 {
     containers(pod).map(|container| container.restart_count).max().unwrap_or(0)
-}
-
-/// The statuses of a pod's main containers, and then of its init containers.
-pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
-    pod.status
-        .iter()
-        .flat_map(|status| [&status.container_statuses, &status.init_container_statuses])
-        .flatten()
-        .flatten()
 }
 
 #[cfg(test)]

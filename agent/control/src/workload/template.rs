@@ -8,7 +8,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 
-/// Tells whether a pod of this name exists in the owner's namespace, whoever owns it.
+/// Tells whether a name is in use in the owner's namespace, whoever owns the object that has it.
 pub(crate) type Taken<'a> = &'a dyn Fn(&str) -> bool;
 
 /// The first free name in the sequence that `seed` stands for.
