@@ -5,7 +5,7 @@
 mod aggregation;
 mod as_seen;
 mod config_map;
-mod cronjob;
+pub mod cronjob;
 pub mod daemonset;
 mod definition;
 mod deployment;
@@ -33,7 +33,7 @@ mod taint_eviction;
 pub mod testing;
 mod token_secret;
 mod vigil;
-mod volume;
+pub mod volume;
 mod workload;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};

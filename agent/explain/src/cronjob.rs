@@ -1,9 +1,8 @@
 //! Explains a CronJob: when it runs, why a run has not started, and how its latest Job went.
 
-use std::time::Duration;
-
 use coracle_client::Object;
 use coracle_clock::elapsed;
+use coracle_control::cronjob::AHEAD;
 use coracle_model::kinds::{Schedule, time_zone};
 use jiff::tz::TimeZone;
 use k8s_openapi::api::batch::v1::{CronJob, CronJobSpec, Job};
@@ -16,9 +15,6 @@ use crate::{
     text::{ago, span},
     workload::deletion,
 };
-
-/// The controller ignores a stored time for as long as it lies this far ahead.
-const AHEAD: Duration = Duration::from_secs(24 * 3600);
 
 /// `jobs` may hold others' too.
 pub fn explain(cron: &CronJob, jobs: &[Job], snapshot: &Snapshot) -> Explanation {

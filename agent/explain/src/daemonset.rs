@@ -1,6 +1,7 @@
 //! Explains a DaemonSet: how far its rollout is, what holds it up, and its troubled pods.
 
 use coracle_client::Object;
+use coracle_control::daemonset::{ROLLED_BACK, ROLLOUT_BLOCKED};
 use coracle_model::{annotations::Rollback, pod::PodExt};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
 
@@ -41,7 +42,7 @@ fn conditions(it: &mut Explanation, status: &DaemonSetStatus, snapshot: &Snapsho
     for condition in status.conditions.iter().flatten().filter(|condition| condition.status == "True") {
         let message = condition.message.as_deref().unwrap_or("no reason is given");
         match condition.type_.as_str() {
-            "RolloutBlocked" => {
+            ROLLOUT_BLOCKED => {
                 it.find(Health::Blocked, "RolloutBlocked", format!("Its rollout cannot go on: {message}"));
                 it.advise(match condition.reason.as_deref() {
                     Some("NodeOffline") => format!(
@@ -51,7 +52,7 @@ fn conditions(it: &mut Explanation, status: &DaemonSetStatus, snapshot: &Snapsho
                     _ => format!("If the new version is at fault, go back with `kubectl rollout undo {target}`."),
                 });
             }
-            "RolledBack" => {
+            ROLLED_BACK => {
                 let when = ago(condition.last_transition_time.as_ref().map(|time| time.0), snapshot.now);
                 let text = format!("Rolled back{when}; a new template or removing {} clears this.", Rollback::KEY);
                 it.find(Health::Notice, "RolledBack", text);

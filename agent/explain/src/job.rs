@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_client::Object;
-use coracle_control::job::next_try;
+use coracle_control::job::{next_try, other_manager};
 use coracle_model::pod::PodExt;
 use k8s_openapi::api::{
     batch::v1::{Job, JobCondition, JobSpec, JobStatus},
@@ -129,8 +129,7 @@ fn mend_cron_job(job: &Job) -> Option<String> {
 
 fn under_way(it: &mut Explanation, job: &Job, spec: &JobSpec, pods: &[Arc<Pod>], losses: &[Loss], snapshot: &Snapshot) {
     let active = pods.iter().filter(|pod| !pod.is_finished() && !pod.is_deleting()).count();
-    let manager = spec.managed_by.as_deref().filter(|name| *name != "kubernetes.io/job-controller");
-    if let Some(manager) = manager {
+    if let Some(manager) = other_manager(job) {
         it.find(Health::Paused, "ManagedElsewhere", format!("coracle leaves it to {manager}, as managedBy asks."));
     } else if spec.suspend == Some(true) {
         it.find(Health::Paused, "Suspended", "It is suspended, and runs no pods.");

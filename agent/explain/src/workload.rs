@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use coracle_client::Object;
 use coracle_clock::Timestamp;
-use coracle_model::pod::PodExt;
+use coracle_control::job::TRACKING;
+use coracle_model::{
+    finalizers::{FOREGROUND, ORPHAN},
+    pod::PodExt,
+};
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::{
@@ -29,8 +33,7 @@ pub fn deletion(it: &mut Explanation, object: &dyn Object, snapshot: &Snapshot) 
     let Some(due) = &object.meta().deletion_timestamp else { return };
     let health = patience(due.0, snapshot);
     // The cluster removes these by itself.
-    let is_own =
-        |name: &&String| ["batch.kubernetes.io/job-tracking", "foregroundDeletion", "orphan"].contains(&&***name);
+    let is_own = |name: &&String| [TRACKING, FOREGROUND, ORPHAN].contains(&&***name);
     let foreign: Vec<_> = object.finalizers().iter().filter(|name| !is_own(name)).collect();
     if foreign.is_empty() {
         return it.find(health, "Deleting", "It is being deleted, and waits for what it runs to stop.");

@@ -17,6 +17,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 
+pub use self::plan::AHEAD;
 use self::plan::{Memory, Plan, Snapshot};
 use crate::{
     driver::{Controller, Turn},
@@ -24,7 +25,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct CronJobController {
+pub(crate) struct CronJobController {
     memories: Memories<Memory>,
 }
 

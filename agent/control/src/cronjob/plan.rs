@@ -20,7 +20,7 @@ const SCHEDULED_AT: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 /// Timers follow monotonic time, so this bounds how late a step of the clock is noticed.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// A stored time that lies further ahead than this came from a wrong clock, and must not hold up every run until then.
-const AHEAD: Duration = Duration::from_secs(24 * 3600);
+pub const AHEAD: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Snapshot<'a> {
     pub cron: &'a CronJob,

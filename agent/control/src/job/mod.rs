@@ -41,7 +41,7 @@ use crate::{
 };
 
 /// Holds a pod until its Job has counted it.
-const TRACKING: &str = "batch.kubernetes.io/job-tracking";
+pub const TRACKING: &str = "batch.kubernetes.io/job-tracking";
 /// The most pods that one sync creates or deletes, and the most UIDs that a status lists.
 const BURST: usize = 500;
 
@@ -142,9 +142,13 @@ impl JobController {
     }
 }
 
+/// The controller that the Job names to run it, unless that is this one.
+pub fn other_manager(job: &Job) -> Option<&str> {
+    job.spec.as_ref()?.managed_by.as_deref().filter(|manager| *manager != "kubernetes.io/job-controller")
+}
+
 fn is_ours(job: &Job) -> bool {
-    let manager = job.spec.as_ref().and_then(|spec| spec.managed_by.as_deref());
-    manager.is_none_or(|manager| manager == "kubernetes.io/job-controller")
+    other_manager(job).is_none()
 }
 
 fn is_over(job: &Job) -> bool {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::objects::{Claim, Class, Side, reference, request};
 
 /// Manifests that were written for k3s name Rancher's provisioner.
-pub(super) fn is_built_in(provisioner: &str) -> bool {
+pub fn is_built_in(provisioner: &str) -> bool {
     [PROVISIONER, "rancher.io/local-path"].contains(&provisioner)
 }
 

@@ -5,8 +5,8 @@
 
 mod bind;
 pub(crate) mod fit;
-pub(crate) mod local;
-pub(crate) mod objects;
+pub mod local;
+pub mod objects;
 mod reclaim;
 #[cfg(test)]
 pub(crate) mod tests;

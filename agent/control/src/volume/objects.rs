@@ -1,4 +1,4 @@
-//! What volumes, claims and classes say, read in one way by the binder and the scheduler.
+//! What volumes, claims and classes say, read in one way by the binder, the scheduler and `coracle why`.
 
 use std::sync::LazyLock;
 
@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use crate::as_seen;
 
-/// On a claim: it has been bound, so a volume that is missing now is lost.
-pub(super) const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
+/// On a claim: it has been bound, so a volume that is missing now is lost. It is set one write before the phase.
+pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 /// On either side: no user chose the other side, so the choice may be undone.
 pub(super) const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -22,7 +22,7 @@ const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 /// What both sides of a binding have.
-pub(crate) trait Side: Object {
+pub trait Side: Object {
     type Spec;
 
     fn spec(&self) -> &Self::Spec;
@@ -96,7 +96,7 @@ pub(super) fn request(claim: &Claim) -> Option<&str> {
     Some(&claim.spec().resources.as_ref()?.requests.as_ref()?.get("storage")?.0)
 }
 
-pub(crate) fn volume_name(claim: &Claim) -> Option<&str> {
+pub fn volume_name(claim: &Claim) -> Option<&str> {
     claim.spec().volume_name.as_deref().filter(|name| !name.is_empty())
 }
 
@@ -105,7 +105,7 @@ pub(crate) fn bound_volume(claim: &Claim) -> Option<&str> {
     claim.annotation(BIND_COMPLETED).and(volume_name(claim))
 }
 
-pub(crate) fn selected_node(claim: &Claim) -> Option<&str> {
+pub fn selected_node(claim: &Claim) -> Option<&str> {
     claim.annotation(SELECTED_NODE)
 }
 
@@ -114,7 +114,7 @@ pub(super) fn has_chosen_class(claim: &Claim) -> bool {
     claim.annotation(CLASS).is_some() || claim.spec().storage_class_name.is_some()
 }
 
-pub(crate) fn waits_for_pod(class: &Class) -> bool {
+pub fn waits_for_pod(class: &Class) -> bool {
     class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer")
 }
 

@@ -3,11 +3,12 @@
 //! A claim's Events expire, so the cause is worked out from the claim and its class wherever they show it.
 
 use coracle_client::Object;
-use coracle_model::{pod::PodExt, volumes::PROVISIONER};
-use k8s_openapi::api::{
-    core::v1::{PersistentVolumeClaim as Claim, PersistentVolumeClaimSpec, Pod, PodSpec},
-    storage::v1::StorageClass,
+use coracle_control::volume::{
+    local,
+    objects::{BIND_COMPLETED, Side, selected_node, volume_name, waits_for_pod},
 };
+use coracle_model::pod::PodExt;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim as Claim, PersistentVolumeClaimSpec, Pod, PodSpec};
 
 use super::source;
 use crate::{
@@ -16,11 +17,6 @@ use crate::{
     workload::patience,
 };
 
-/// Older than `spec.storageClassName`, and stronger.
-const CLASS: &str = "volume.beta.kubernetes.io/storage-class";
-/// Set one write before the phase turns Bound.
-const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
-const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// The scheduler's words for a node on which a claim can have no volume.
 pub const NO_VOLUME: &str = "persistent volumes to bind";
 
@@ -56,14 +52,13 @@ pub fn explain(it: &mut Explanation, pod: &Pod, spec: &PodSpec, snapshot: &Snaps
             is_held = true;
             continue;
         };
-        let phase = claim.status.as_ref().and_then(|status| status.phase.as_deref());
-        if phase == Some("Lost") {
+        if claim.phase() == "Lost" {
             it.find(Health::Blocked, "ClaimLost", format!("Its claim {name} has lost its PersistentVolume."));
             it.advise(format!("Restore the volume that `kubectl get {target}` names, or make the claim anew, empty."));
         } else if claim.is_deleting() && pod.node_name().is_none() {
             it.find(Health::Blocked, "ClaimDeleting", format!("Its claim {name} is being deleted."));
             it.advise(format!("The claim {name} goes when no pod on a node uses it. Then create it anew."));
-        } else if phase != Some("Bound")
+        } else if claim.phase() != "Bound"
             && claim.annotation(BIND_COMPLETED).is_none()
             && let Some(Fault { cause, remedy, needs_new_claim, health }) = fault(claim, pod, storage, snapshot)
         {
@@ -99,13 +94,13 @@ pub fn explain(it: &mut Explanation, pod: &Pod, spec: &PodSpec, snapshot: &Snaps
 fn fault(claim: &Claim, pod: &Pod, storage: &Storage, snapshot: &Snapshot) -> Option<Fault> {
     let spec = claim.spec.as_ref()?;
     let blocked = |cause, remedy| Some(Fault { cause, remedy, needs_new_claim: true, health: Health::Blocked });
-    if let Some(volume) = spec.volume_name.as_deref().filter(|name| !name.is_empty()) {
+    if let Some(volume) = volume_name(claim) {
         return blocked(
             format!("asks for the volume {volume}, which is missing, taken or does not suit it"),
             format!("Compare the claim with `kubectl get pv/{volume}`. Create that volume, or correct volumeName."),
         );
     }
-    let name = claim.annotation(CLASS).or(spec.storage_class_name.as_deref()).unwrap_or_default();
+    let name = claim.class();
     let Some(class) = storage.classes.get(name) else {
         let choose = "or set storageClassName to one that `kubectl get storageclasses` lists.";
         return match name {
@@ -119,7 +114,7 @@ fn fault(claim: &Claim, pod: &Pod, storage: &Storage, snapshot: &Snapshot) -> Op
             ),
         };
     };
-    let (waits, has_node) = (waits_for_pod(class), claim.annotation(SELECTED_NODE).is_some());
+    let (waits, has_node) = (waits_for_pod(class), selected_node(claim).is_some());
     if waits && !has_node {
         if pod.node_name().is_some() {
             return Some(Fault {
@@ -133,7 +128,7 @@ fn fault(claim: &Claim, pod: &Pod, storage: &Storage, snapshot: &Snapshot) -> Op
         pod.condition("PodScheduled")?.message.as_ref().filter(|message| message.contains(NO_VOLUME))?;
     }
     let provisioner = class.provisioner.as_str();
-    let is_built_in = [PROVISIONER, "rancher.io/local-path"].contains(&provisioner);
+    let is_built_in = local::is_built_in(provisioner);
     if let Some((wish, remedy)) = beyond_a_folder(spec).filter(|_| is_built_in) {
         return blocked(
             format!("asks for {wish}, which the class {name} cannot give"),
@@ -156,10 +151,6 @@ fn fault(claim: &Claim, pod: &Pod, storage: &Storage, snapshot: &Snapshot) -> Op
         (format!("waits for {provisioner} to make its volume"), remedy, patience(pod.created_at(), snapshot))
     };
     Some(Fault { cause, remedy, needs_new_claim: false, health })
-}
-
-fn waits_for_pod(class: &StorageClass) -> bool {
-    class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer")
 }
 
 /// What the built-in provisioner refuses, and what to do instead.
