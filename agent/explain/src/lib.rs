@@ -105,9 +105,9 @@ pub async fn why(client: &Client, subject: &Subject, namespace: &str, now: Times
 /// Sums up all namespaces. It asks nothing of the nodes.
 pub async fn status(client: &Client, now: Timestamp) -> Result<Overview, Error> {
     let all = Query::default();
-    let (mut snapshot, sets, jobs, deployments, replica_sets, stateful_sets, cron_jobs, mut manifests) = tokio::try_join!(
+    let (mut snapshot, daemon_sets, jobs, deployments, replica_sets, stateful_sets, cron_jobs, mut manifests) = tokio::try_join!(
         gather::snapshot(client, &all, "", now),
-        gather::list::<DaemonSet>(client, &all),
+        gather::list(client, &all),
         gather::list::<Job>(client, &all),
         gather::list(client, &all),
         gather::list(client, &all),
@@ -118,6 +118,6 @@ pub async fn status(client: &Client, now: Timestamp) -> Result<Overview, Error> 
     // A retired server leaves its records behind.
     manifests.retain(|problem| snapshot.nodes.contains_key(&problem.node));
     gather::history(client, &mut snapshot, &jobs, "").await;
-    let applications = overview::Applications { deployments, replica_sets, stateful_sets, cron_jobs };
-    Ok(Overview::new(&snapshot, &sets, &jobs, &applications).with(manifests))
+    let workloads = overview::Workloads { daemon_sets, jobs, deployments, replica_sets, stateful_sets, cron_jobs };
+    Ok(Overview::new(&snapshot, &workloads).with(manifests))
 }

@@ -84,7 +84,9 @@ struct Pods {
 }
 
 #[derive(Default)]
-pub(crate) struct Applications {
+pub(crate) struct Workloads {
+    pub daemon_sets: Vec<DaemonSet>,
+    pub jobs: Vec<Job>,
     pub deployments: Vec<Deployment>,
     pub replica_sets: Vec<ReplicaSet>,
     pub stateful_sets: Vec<StatefulSet>,
@@ -92,8 +94,8 @@ pub(crate) struct Applications {
 }
 
 impl Overview {
-    pub(crate) fn new(snapshot: &Snapshot, sets: &[DaemonSet], jobs: &[Job], applications: &Applications) -> Self {
-        let Applications { deployments, replica_sets, stateful_sets, cron_jobs } = applications;
+    pub(crate) fn new(snapshot: &Snapshot, workloads: &Workloads) -> Self {
+        let Workloads { daemon_sets: sets, jobs, deployments, replica_sets, stateful_sets, cron_jobs } = workloads;
         let mut owners: BTreeSet<_> = sets.iter().map(Object::uid).chain(jobs.iter().map(Object::uid)).collect();
         owners.extend(deployments.iter().map(Object::uid).chain(replica_sets.iter().map(Object::uid)));
         owners.extend(stateful_sets.iter().map(Object::uid).chain(cron_jobs.iter().map(Object::uid)));

@@ -9,7 +9,7 @@ use super::assert_says;
 use crate::{
     Overview, cronjob,
     explanation::Explanation,
-    overview::Applications,
+    overview::Workloads,
     pod, replicated,
     snapshot::{Snapshot, Storage},
 };
@@ -115,7 +115,7 @@ fn status_lists_a_stateful_set_once_its_pod_has_been_unready_for_a_minute() {
         snapshot.pods.push(serde_json::from_value(pod).unwrap());
         snapshot.nodes.insert("n1".into(), serde_json::from_value(node).unwrap());
         let stateful_sets = vec![object(json!({"replicas": 1}), json!({"replicas": 1}))];
-        let overview = Overview::new(&snapshot, &[], &[], &Applications { stateful_sets, ..Default::default() });
+        let overview = Overview::new(&snapshot, &Workloads { stateful_sets, ..Default::default() });
         assert_says(&overview, &[phrase, "StatefulSets 1 not settled"]);
     }
 }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::assert_says;
-use crate::{Overview, daemonset, job, node, pod, snapshot::Snapshot, text};
+use crate::{Overview, daemonset, job, node, overview::Workloads, pod, snapshot::Snapshot, text};
 
 fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(1_893_456_000 + seconds).unwrap()
@@ -294,8 +294,8 @@ fn a_large_cluster_fits_one_screen_with_the_worst_first_and_no_pod_twice() {
         };
         snapshot.pods.push(Arc::new(a_pod(&format!("p{index}"), more)));
     }
-    let sets = [a_set(3, json!({}))];
-    let overview = Overview::new(&snapshot, &sets, &[], &Default::default());
+    let workloads = Workloads { daemon_sets: vec![a_set(3, json!({}))], ..Default::default() };
+    let overview = Overview::new(&snapshot, &workloads);
     let screen = overview.to_string();
     assert!(screen.lines().count() <= 24 && screen.lines().all(|line| line.len() <= 100), "{screen}");
     assert_says(&overview, &["and 499 more (5 nodes, 494 pods)", "49 ready, 1 offline, 5 cordoned"]);
@@ -303,7 +303,10 @@ fn a_large_cluster_fits_one_screen_with_the_worst_first_and_no_pod_twice() {
     let commands =
         [0, 1, 2].map(|index| trouble[index]["command"].as_str().unwrap().trim_start_matches("coracle why "));
     assert_eq!(commands, ["node/down", "daemonset/sensor -n shop", "pod/p2 -n shop"]);
-    assert_says(&daemonset::explain(&sets[0], &snapshot), &["500 pods in trouble", "and 499 more pods"]);
+    assert_says(
+        &daemonset::explain(&workloads.daemon_sets[0], &snapshot),
+        &["500 pods in trouble", "and 499 more pods"],
+    );
 }
 
 #[test]
@@ -334,7 +337,9 @@ fn status_lists_each_trouble_once_and_agrees_with_why() {
         let mut snapshot = cluster();
         snapshot.heartbeats.insert("up".into(), at(-silence));
         snapshot.pods = pods.into_iter().map(|more| Arc::new(a_pod("p", more))).collect();
-        assert_says(&Overview::new(&snapshot, &[a_set(3, set)], &[a_job(json!({}))], &Default::default()), phrases);
+        let workloads =
+            Workloads { daemon_sets: vec![a_set(3, set)], jobs: vec![a_job(json!({}))], ..Default::default() };
+        assert_says(&Overview::new(&snapshot, &workloads), phrases);
     }
 }
 
