@@ -8,6 +8,7 @@ mod pass;
 mod prune;
 mod read;
 mod record;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -17,10 +18,7 @@ use std::{convert::Infallible, path::PathBuf, time::Duration};
 use coracle_client::{Client, retry::Backoff};
 use tokio::time::timeout;
 
-use self::{
-    pass::{Keeper, Next},
-    watch::Watcher,
-};
+use self::{pass::Keeper, survey::Next, watch::Watcher};
 
 /// The field manager of everything that is applied.
 const MANAGER: &str = "coracle-manifests";

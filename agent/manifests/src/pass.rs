@@ -8,15 +8,16 @@ use std::{
 
 use coracle_client::{Client, Error};
 use coracle_clock::Instant;
-use coracle_model::{annotations::MANIFEST, names::stable_hash};
+use coracle_model::annotations::MANIFEST;
 use serde_json::Value;
 
 use crate::{
     MANAGER,
-    parse::{Id, Parsed, mentions, parse},
+    parse::{Id, mentions},
     prune::prune,
-    read::{self, Content},
+    read,
     record::{Record, Records},
+    survey::{Applied, Next, Survey},
 };
 
 /// Editors and copying tools remove a file just before they put the new one in its place.
@@ -29,37 +30,10 @@ pub struct Keeper {
     folder: PathBuf,
     node: String,
     client: Client,
-    /// The hash of the text that was last applied, and the objects of it that were refused.
-    applied: BTreeMap<String, (u64, BTreeSet<Id>)>,
+    applied: Applied,
     missing_since: BTreeMap<String, Instant>,
     /// The problems that the log has had.
     logged: BTreeMap<String, String>,
-}
-
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Next {
-    /// Something failed that may succeed later without a change of the files.
-    pub must_retry: bool,
-    pub look_again_in: Option<Duration>,
-}
-
-/// What the files hold now.
-#[derive(Default)]
-struct Survey {
-    identity: u64,
-    present: BTreeSet<String>,
-    /// Of the files that parse.
-    holds: BTreeMap<String, BTreeSet<Id>>,
-    /// What the other files held when they last did.
-    last_held: Vec<Id>,
-    /// The texts of the files that do not parse, or not wholly.
-    broken: Vec<Vec<u8>>,
-    being_written: BTreeSet<String>,
-    problems: BTreeMap<String, Vec<String>>,
-    /// These are reported too, but hold nothing back.
-    rivals: BTreeMap<String, String>,
-    due: Vec<(String, Id, Value)>,
-    next: Next,
 }
 
 /// A refusal may quote a whole spec between the field and what is wrong with it.
@@ -67,23 +41,6 @@ fn abridged(why: &str) -> String {
     let (head, tail) = (why.floor_char_boundary(110), why.floor_char_boundary(why.len().saturating_sub(110)));
     let text = if head < tail { format!("{} ... {}", &why[..head], &why[tail..]) } else { why.to_owned() };
     if why.ends_with("field is immutable") { format!("{text}; rename it, or delete it first") } else { text }
-}
-
-impl Survey {
-    /// Each of two files that hold one object undoes the other whenever it is applied.
-    fn note_rivals(&mut self) {
-        let mut holders = BTreeMap::new();
-        for (file, id) in self.holds.iter().flat_map(|(file, ids)| ids.iter().map(move |id| (file, id))) {
-            if let Some(rival) = holders.insert(id, file) {
-                self.rivals.insert(file.clone(), format!("{id} is also in {rival}; keep it in one file"));
-            }
-        }
-    }
-
-    fn fail(&mut self, file: &str, problem: String) {
-        self.problems.entry(file.to_owned()).or_default().push(problem);
-        self.next.must_retry = true;
-    }
 }
 
 impl Keeper {
@@ -113,10 +70,9 @@ impl Keeper {
     }
 
     async fn follow(&mut self, folder: read::Folder, records: &mut Records<'_>) -> Next {
-        let mut survey = self.survey(folder);
+        let mut survey = Survey::of(folder, &mut self.applied);
         let unread = survey.present.iter().filter(|file| !survey.holds.contains_key(*file));
         survey.last_held = unread.flat_map(|file| records.get(file).objects).collect();
-        survey.note_rivals();
         self.list_due(&mut survey, records).await;
         self.apply_due(&mut survey).await;
         let files: BTreeSet<_> = records.files().chain(&survey.present).cloned().collect();
@@ -133,44 +89,6 @@ impl Keeper {
         self.missing_since.retain(|file, _| !survey.present.contains(file) && records.files().any(|it| it == file));
         self.logged.retain(|file, _| files.contains(file));
         survey.next
-    }
-
-    fn survey(&mut self, read::Folder { identity, files }: read::Folder) -> Survey {
-        let mut survey = Survey { identity, present: files.keys().cloned().collect(), ..Survey::default() };
-        self.applied.retain(|file, _| files.contains_key(file));
-        for (file, content) in files {
-            match content {
-                Content::Text(text) => self.survey_text(file, text, &mut survey),
-                Content::Unreadable(why) => survey.fail(&file, format!("cannot read it: {why}")),
-                Content::BeingWritten => {
-                    survey.being_written.insert(file);
-                    survey.next.must_retry = true;
-                }
-            }
-        }
-        survey
-    }
-
-    fn survey_text(&mut self, file: String, text: Vec<u8>, survey: &mut Survey) {
-        let problems = match parse(&text) {
-            Err(why) => vec![why],
-            Ok(Parsed { objects, problems }) => {
-                let (ids, hash): (BTreeSet<_>, _) =
-                    (objects.iter().map(|(id, _)| id.clone()).collect(), stable_hash(&[&text]));
-                let (applied, unsent) = self.applied.entry(file.clone()).or_default();
-                if std::mem::replace(applied, hash) != hash {
-                    unsent.clone_from(&ids);
-                }
-                let due = objects.into_iter().filter(|(id, _)| unsent.contains(id));
-                survey.due.extend(due.map(|(id, object)| (file.clone(), id, object)));
-                survey.holds.insert(file.clone(), ids);
-                problems
-            }
-        };
-        if !problems.is_empty() {
-            survey.problems.insert(file, problems);
-            survey.broken.push(text);
-        }
     }
 
     /// An object that was applied but not listed could never be pruned, so a file that cannot be listed must wait.

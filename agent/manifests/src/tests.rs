@@ -9,10 +9,7 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    pass::{Keeper, Next},
-    record::Records,
-};
+use crate::{pass::Keeper, record::Records, survey::Next};
 
 struct Site {
     top: tempfile::TempDir,
