@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use coracle_client::{Object, transport::BoxError};
 use coracle_clock::Instant;
+use coracle_model::placement;
 use tokio::time::sleep;
 
 use super::{
@@ -35,14 +36,21 @@ impl Worker {
     /// Does what should precede a report. A failure does not hold the report back, or a full disk would keep pods
     /// from being deleted.
     pub async fn catch_up(&mut self) {
-        let (pod, is_due) =
-            (self.state.record.pod.clone(), |time: Option<Instant>| time.is_some_and(|time| time <= Instant::now()));
+        let pod = self.state.record.pod.clone();
         if is_due(self.save_at)
             && let Err(error) = self.save().await
         {
             tracing::warn!("Pod {}: cannot store its state, and will try again: {error}", pod.key());
         }
+        // Taking a sandbox down waits for the kernel, so the report goes first unless a successor needs what it holds.
+        if self.state.is_evicted() || !placement::host_ports(super::spec(&pod)).is_empty() {
+            self.release().await;
+        }
+    }
+
+    pub async fn release(&mut self) {
         if is_due(self.release_at) {
+            let pod = self.state.record.pod.clone();
             self.state.sandbox = Sandbox::Absent;
             let outcome = sandbox::release(self.options(), &pod).await;
             self.release_at = outcome.err().map(|error| {
@@ -89,4 +97,8 @@ impl Worker {
         }
         if self.release_at.is_some() { sandbox::release(self.options(), pod).await } else { Ok(()) }
     }
+}
+
+fn is_due(time: Option<Instant>) -> bool {
+    time.is_some_and(|time| time <= Instant::now())
 }

@@ -166,6 +166,7 @@ impl Worker {
                 Box::pin(self.collect_garbage()).await;
             }
             publisher.send_replace(self.report(Some(status(&self.state, self.context.place.borrow().address))));
+            Box::pin(self.release()).await;
             Box::pin(self.collect_garbage()).await;
             tokio::select! {
                 biased;

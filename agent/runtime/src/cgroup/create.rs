@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    BEST_EFFORT, Cgroup, PARENT, SANDBOX_PREFIX, devices, hierarchies,
+    BEST_EFFORT, Cgroup, PARENT, SANDBOX_PREFIX, devices,
     limits::{self, Setting},
     make, members, write,
 };
@@ -39,14 +39,12 @@ impl Cgroup {
     }
 
     fn create(&self, limits: &Limits, sandbox: &str) -> Result<(), Error> {
-        let limiting = || self.folders().into_iter().map(|(_, hierarchy)| hierarchy).collect();
-        let (group, hierarchies): (_, Vec<_>) = match limits.group {
-            Group::None => (None, limiting()),
-            Group::BestEffort => (Some(BEST_EFFORT.to_owned()), limiting()),
-            // libcontainer would make the others, but would not try again if it lost the group halfway.
-            Group::Sandbox { .. } => (Some(format!("{SANDBOX_PREFIX}{sandbox}")), hierarchies()),
+        let group = match limits.group {
+            Group::None => None,
+            Group::BestEffort => Some(BEST_EFFORT.to_owned()),
+            Group::Sandbox { .. } => Some(format!("{SANDBOX_PREFIX}{sandbox}")),
         };
-        for hierarchy in hierarchies {
+        for (_, hierarchy) in self.folders() {
             let parent = hierarchy.join(PARENT);
             let home = group.as_ref().map_or(parent.clone(), |group| parent.join(group));
             let folder = home.join(&self.name);

@@ -24,7 +24,8 @@ use std::{
     time::Duration,
 };
 
-use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+pub use libcgroups::common::hierarchies;
+use libcgroups::common::{enter, is_unified};
 
 use crate::{Error, context::Context, layout::if_present, processes};
 
@@ -38,18 +39,6 @@ const CONTROLLERS: [&str; 5] = ["memory", "cpu", "cpuacct", "pids", "devices"];
 pub struct Cgroup {
     name: String,
     unified: bool,
-}
-
-fn is_unified() -> bool {
-    statfs(ROOT).is_ok_and(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC)
-}
-
-/// Every mounted hierarchy, with or without controllers.
-pub fn hierarchies() -> Vec<PathBuf> {
-    if is_unified() {
-        return vec![ROOT.into()];
-    }
-    subfolders(Path::new(ROOT)).filter(|folder| folder.join("cgroup.procs").exists()).collect()
 }
 
 /// Takes this process, and so all that it forks, out of the cgroups of coracle's service.
@@ -201,14 +190,6 @@ fn make(folder: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn enter(folder: &Path) -> io::Result<()> {
-    // Moving only the calling thread spares the kernel a lock that takes milliseconds. Version 2 has no such file.
-    match if_present(write(&folder.join("tasks"), "0"))? {
-        Some(()) => Ok(()),
-        None => write(&folder.join("cgroup.procs"), "0"),
-    }
 }
 
 fn write(path: &Path, value: &str) -> io::Result<()> {
