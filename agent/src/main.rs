@@ -1,6 +1,8 @@
 //! The `coracle` binary: flags, configuration and wiring. It decides nothing about the cluster.
 
 mod agent;
+#[cfg(target_env = "gnu")]
+mod allocator;
 mod backup;
 mod cleanup;
 mod cli;

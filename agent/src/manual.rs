@@ -6,8 +6,8 @@ use clap_complete::aot::{Bash, Fish, Zsh, generate};
 
 use crate::{Fatal, cli::Cli, session::print};
 
-const DESCRIPTION: &str = "coracle runs Jobs and DaemonSets on small Linux machines, and serves a subset of the \
-    Kubernetes API. It keeps its state in SQLite and runs the containers itself. One machine runs `coracle server`, and \
+const DESCRIPTION: &str = "coracle runs applications on small Linux machines, and serves a subset of the \
+    Kubernetes API. It keeps its state in SQLite or etcd and runs the containers itself. One machine runs `coracle server`, and \
     each of the others `coracle agent`. Stopping or restarting either leaves the pods running.";
 
 const ENVIRONMENT: &[(&str, &str)] = &[

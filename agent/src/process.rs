@@ -1,4 +1,4 @@
-//! The long-running process: its threads, its allocator, its cryptography and its signals.
+//! The long-running process: its threads, its cryptography and its signals.
 
 use std::{cell::Cell, sync::Arc, time::Duration};
 
@@ -25,9 +25,11 @@ pub fn run_with_farewell<F: Future<Output = Result<(), Fatal>>>(
     work: impl FnOnce(Pulses) -> F,
     farewell: &Farewell,
 ) -> Result<(), Fatal> {
-    tune_allocator();
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    #[cfg(target_env = "gnu")]
+    crate::allocator::tune(&mut builder);
     let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
+    let runtime = builder
         .worker_threads(workers)
         .max_blocking_threads(MAX_BLOCKING_THREADS)
         .thread_name("coracle")
@@ -75,16 +77,5 @@ pub fn use_built_in_name_services() {
         }
         // SAFETY: both are C strings, and no other thread exists yet.
         unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
-    }
-}
-
-/// glibc gives each thread an arena, and raises its thresholds after large frees. Both keep memory that we do not use.
-fn tune_allocator() {
-    #[cfg(target_env = "gnu")]
-    for (parameter, value) in
-        [(libc::M_ARENA_MAX, 1), (libc::M_MMAP_THRESHOLD, 512 << 10), (libc::M_TRIM_THRESHOLD, 512 << 10)]
-    {
-        // SAFETY: mallopt takes no pointer, and no other thread exists yet.
-        unsafe { libc::mallopt(parameter, value) };
     }
 }

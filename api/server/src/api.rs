@@ -229,9 +229,9 @@ impl Api {
     ) -> Result<Response<Body>, Failure> {
         let api = self.clone();
         let task = tokio::spawn(async move {
-            let mut warnings = Vec::new();
+            let (mut warnings, turn) = (Vec::new(), api.traffic.turn_to_unfold(body.len()).await);
             let outcome = verbs::dispatch(&api, &user, resource, &head, body, unfolded, &mut warnings).await;
-            drop(room);
+            drop((room, turn));
             let parameters = Parameters::parse(head.uri.query());
             (
                 outcome.map(|response| indent_if_wanted(&head, &parameters, response).map(|body| tied(body, share))),
@@ -312,18 +312,18 @@ mod tests {
     async fn writes_that_wait_pay_for_what_their_bodies_unfold_into() {
         let clock = Clock::starting_at("2030-01-01T00:00:00Z".parse().unwrap());
         let api = Api::start(Arc::new(Sqlite::inline_in_memory()), clock, Random::seeded(1)).await.unwrap();
-        let (word, existing) = ("x".repeat(100_000), format!("{SERVICES}/s"));
+        let (word, existing) = ("x".repeat(10_000), format!("{SERVICES}/s"));
         let service = json!({"metadata": {"name": "s"}, "spec": {"ports": [{"port": 1}]}});
         assert_eq!(send(&api, "POST", SERVICES, "application/json", service.to_string()).await, 201);
 
         // Each unfolds into about 5 MB, so two fit.
         let aliases = format!(
             "apiVersion: v1\nkind: Service\nmetadata:\n  name: s\nspec:\n  externalIPs: [&a {word}{}]",
-            ", *a".repeat(24)
+            ", *a".repeat(240)
         );
         let mut copies = vec![json!({"op": "add", "path": "/metadata/finalizers", "value": [word]})];
-        copies.resize(24, json!({"op": "copy", "from": "/metadata/finalizers/0", "path": "/metadata/finalizers/-"}));
-        let dense = json!({"metadata": {"name": "s"}, "spec": {"externalIPs": vec![""; 70_000]}});
+        copies.resize(240, json!({"op": "copy", "from": "/metadata/finalizers/0", "path": "/metadata/finalizers/-"}));
+        let dense = json!({"metadata": {"name": "s"}, "spec": {"ports": vec![json!({}); 6000]}});
         for (method, path, media, body) in [
             ("POST", SERVICES, "application/yaml", aliases.clone()),
             ("PUT", &existing, "application/yaml", aliases.clone()),
@@ -348,6 +348,16 @@ mod tests {
                 assert_ne!(request.await, 429, "{method} {media}");
             }
         }
+        let large = json!({"metadata": {"name": "s"}, "spec": {"externalIPs": vec![""; 150_000]}}).to_string();
+        let turn = admission::turn(&api, &SERVICE).await.unwrap();
+        let several = futures_util::future::join_all(
+            [(); 8].map(|()| send(&api, "PUT", &existing, "application/json", large.clone())),
+        );
+        let release = async {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            drop(turn);
+        };
+        assert!(!tokio::join!(several, release).0.contains(&429), "large bodies take turns instead");
         let padded = format!(
             "{}{}",
             json!({"metadata": {"name": "c"}, "data": {"a": "x".repeat(1_000_000)}}),

@@ -43,10 +43,13 @@ pub(super) struct Room {
     page_size: u64,
     has_log: bool,
     is_full: bool,
+    /// As the last commit left them. Asking again would cost a tenth of a commit.
+    pub committed: Option<Pages>,
 }
 
 /// In bytes.
-struct Pages {
+#[derive(Clone, Copy)]
+pub(super) struct Pages {
     all: u64,
     used: u64,
 }
@@ -55,7 +58,7 @@ impl Room {
     /// Takes as much of the reserve as the disk has.
     pub fn take(file: Arc<DatabaseFile>, reader: Connection, writer: &Connection) -> Result<Self, Error> {
         let (reading, page_size) = (Arc::new(Mutex::new(reader)), number(writer, "PRAGMA page_size")?);
-        let mut room = Self { reading, file, length: 0, page_size, has_log: false, is_full: false };
+        let mut room = Self { reading, file, length: 0, page_size, has_log: false, is_full: false, committed: None };
         room.measure()?;
         // A copied file may have holes.
         let _ = allocate(room.file.contents().map_err(failure)?, room.length);
@@ -66,7 +69,7 @@ impl Room {
 
     /// Decides whether the open transaction may be committed. One that `grows` must leave the reserve whole.
     pub fn admit(&mut self, connection: &Connection, grows: bool) -> Result<(), Error> {
-        let pages = self.pages(connection)?;
+        let pages = *self.committed.insert(self.pages(connection)?);
         let outcome = self.hold(pages.all.max(pages.used + RESERVE));
         match &outcome {
             Err(_) if !grows && pages.all <= self.length => return Ok(()),
@@ -104,7 +107,7 @@ impl Room {
 
     /// To be called between commits. Returns whether the log was emptied.
     pub fn tidy(&mut self, connection: &Connection) -> Result<bool, Error> {
-        let mut pages = self.pages(connection)?;
+        let mut pages = self.committed.take().map_or_else(|| self.pages(connection), Ok)?;
         let shrinks = pages.all - pages.used > RESERVE + SLACK + pages.used / 4;
         let began = std::time::Instant::now();
         while shrinks && pages.all - pages.used > RESERVE && began.elapsed() < LONGEST_SHRINKING {

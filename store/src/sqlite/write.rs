@@ -136,7 +136,10 @@ impl Writer {
                 COMMITS.count([""; 0]);
             }
             Ok(_) => {}
-            Err(_) => memory.state.lock().committing.clear(),
+            Err(_) => {
+                memory.state.lock().committing.clear();
+                room.iter_mut().for_each(|room| room.committed = None);
+            }
         }
         memory.publish(if issued == before { 0 } else { issued }, *reserved, Instant::now());
         committed.map(|(outcomes, ..)| outcomes)

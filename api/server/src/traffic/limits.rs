@@ -56,6 +56,7 @@ pub(crate) const MAX_STREAMS: u32 = 1024;
 
 pub(crate) const MAX_HEAD: u32 = 64 << 10;
 pub(crate) const MAX_BODY: usize = 3 << 20;
+pub(super) const SMALL_BODY: usize = 64 << 10;
 pub(crate) const MAX_JOIN_BODY: usize = 64 << 10;
 /// The terms of a selector in a request, and the values of its sets, together.
 pub(crate) const MAX_LABEL_TERMS: usize = 1000;

@@ -12,7 +12,7 @@ mod outflow;
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::{answers::Answers, ledger::Ledger, outflow::Backlog};
 pub(crate) use self::{
@@ -29,6 +29,7 @@ pub(crate) struct Traffic {
     answers: Answers,
     backlog: Arc<Backlog>,
     compressors: Arc<Semaphore>,
+    large_write: Semaphore,
 }
 
 impl Default for Traffic {
@@ -38,6 +39,14 @@ impl Default for Traffic {
             answers: Answers::default(),
             backlog: Arc::default(),
             compressors: Arc::new(Semaphore::new(limits::MAX_COMPRESSORS)),
+            large_write: Semaphore::new(1),
         }
+    }
+}
+
+impl Traffic {
+    /// A write takes several times the memory of its body, so large ones are made one at a time.
+    pub(crate) async fn turn_to_unfold(&self, body_bytes: usize) -> Option<SemaphorePermit<'_>> {
+        if body_bytes > limits::SMALL_BODY { self.large_write.acquire().await.ok() } else { None }
     }
 }
