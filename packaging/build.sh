@@ -57,7 +57,7 @@ build() {
     target=$1-unknown-linux-gnu
     folder=${CARGO_TARGET_DIR:-$top/target}
     flags=$(printf '%s\037' -Ctarget-feature=+crt-static "-Clinker=$here/link-static-pie.sh" \
-        -Csymbol-mangling-version=v0 -Cforce-unwind-tables=no \
+        -Csymbol-mangling-version=v0 \
         "--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo")--remap-path-prefix=$top=coracle
     env "CC_$1_unknown_linux_gnu=$cc" "STATIC_PIE_CC=$cc" "CARGO_ENCODED_RUSTFLAGS=$flags" \
         "$CARGO" build --release --locked --package coracle --features "$features" --target "$target" --target-dir "$folder"

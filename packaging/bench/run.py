@@ -19,6 +19,7 @@ from pathlib import Path
 
 import comparison
 import growth
+import layout
 import programs
 import soak
 import squeeze
@@ -36,13 +37,14 @@ def add_choice(parser: argparse.ArgumentParser, flag: str, known: Collection[str
 
 
 def arguments() -> argparse.Namespace:
-    layout = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
+    raw = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=raw)
     verbs, commands = parser.add_subparsers(dest="verb", required=True), {}
-    for verb, module in {"compare": comparison, "growth": growth, "soak": soak, "squeeze": squeeze}.items():
+    modules = {"compare": comparison, "growth": growth, "soak": soak, "squeeze": squeeze, "layout": layout}
+    for verb, module in modules.items():
         text = module.__doc__ or verb
         commands[verb] = verbs.add_parser(
-            verb, help=text.splitlines()[0], description=text, formatter_class=layout)
+            verb, help=text.splitlines()[0], description=text, formatter_class=raw)
         commands[verb].add_argument("--bin", type=Path, default=Path("target/release/coracle"), metavar="FILE",
                                     help="the binary to measure (default: %(default)s)")
     add_choice(commands["compare"], "--only", comparison.SCENARIOS)
@@ -72,6 +74,8 @@ def measure(args: argparse.Namespace) -> bool:
             return growth.run(binary, args.only)
         case "soak":
             return soak.run(binary, args.minutes)
+        case "layout":
+            return layout.run(binary)
         case _:
             return squeeze.run(binary)
 
