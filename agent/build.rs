@@ -15,7 +15,8 @@ fn main() {
     let path = PathBuf::from(variable("OUT_DIR")).join("layout.ld");
     fs::write(&path, script()).expect("cargo's folder is writable");
     println!("cargo::rustc-link-arg-bins=-T{}", path.display());
-    if variable("TARGET") == variable("HOST") && variable("CARGO_CFG_TARGET_ARCH") == "x86_64" && glibc() >= vec![2, 36] {
+    if variable("TARGET") == variable("HOST") && variable("CARGO_CFG_TARGET_ARCH") == "x86_64" && glibc() >= vec![2, 36]
+    {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }
 }

@@ -1,6 +1,6 @@
 //! `coracle why` and `coracle status`.
 
-use std::fmt::Display;
+use std::{fmt::Display, time::Duration};
 
 use coracle_clock::Timestamp;
 use coracle_explain::Subject;
@@ -14,11 +14,21 @@ use crate::{
 
 pub async fn why(session: Session, subject: Subject, namespace: Option<String>, output: Output) -> Result<(), Fatal> {
     let namespace = namespace.unwrap_or(session.namespace);
-    show(&coracle_explain::why(&session.client, &subject, &namespace, Timestamp::now()).await?, output)
+    show(&patiently(coracle_explain::why(&session.client, &subject, &namespace, Timestamp::now())).await?, output)
 }
 
 pub async fn status(session: Session, output: Output) -> Result<(), Fatal> {
-    show(&coracle_explain::status(&session.client, Timestamp::now()).await?, output)
+    show(&patiently(coracle_explain::status(&session.client, Timestamp::now())).await?, output)
+}
+
+/// A server without its datastore has each request repeated for most of a minute.
+async fn patiently<T>(answer: impl Future<Output = T>) -> T {
+    let mut answer = Box::pin(answer);
+    if let Ok(answer) = tokio::time::timeout(Duration::from_secs(5), &mut answer).await {
+        return answer;
+    }
+    crate::logging::write_line("coracle: still waiting for the server; `coracle doctor` there tells what is wrong");
+    answer.await
 }
 
 fn show(answer: &(impl Display + Serialize), output: Output) -> Result<(), Fatal> {

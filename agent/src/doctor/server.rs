@@ -208,6 +208,9 @@ impl Answer {
         let refusal = format!("the server answered {}: {words}", self.code);
         match (asker, self.code) {
             (Asker::Server, 200) => Finding::ok("server", "ready"),
+            (Asker::Server, _) if words.contains("[-]store") => {
+                Finding::failure("server", &refusal, "mend its datastore or its disk; it then resumes by itself")
+            }
             (Asker::Server, _) => Finding::failure("server", &refusal, START),
             (Asker::Newcomer, 200) => {
                 Finding::warning("node", "this device has not joined yet", "start `coracle agent`")
@@ -268,6 +271,7 @@ mod tests {
             (node(), answer(200, &ready("Unknown")), Some(("node", Failure, "not Ready"))),
             (node(), answer(503, ""), Some(("server", Failure, "on the server"))),
             (Asker::Server, answer(500, "[-]store failed\n"), Some(("server", Failure, "500: [-]store failed"))),
+            (Asker::Server, answer(500, "[-]store failed\n"), Some(("server", Failure, "mend its datastore"))),
             (Asker::Newcomer, answer(200, "ok"), Some(("node", Warning, "not joined"))),
         ] {
             assert_trouble(judge(&tried("shop.example", asker, outcome)), expected.as_slice());

@@ -7,16 +7,20 @@ use std::time::Duration;
 use coracle_client::{Client, Recorder, cache::Cache};
 use coracle_control::{Settings, driver::Context};
 use coracle_server::{Api, User};
+use coracle_vitals::Gauge;
 use tokio::task::JoinSet;
 
 use super::duties::Server;
 
 const PAUSE: Duration = Duration::from_millis(250);
 
+static LEADS: Gauge<0> =
+    Gauge::new("coracle_leader", "1 while this server runs the scheduler and the controllers.", &[]);
+
 /// Returns only if a task that must run for ever has ended.
 pub async fn run(server: &Server) {
-    let mut is_first = true;
     loop {
+        LEADS.set([], 0.0);
         let hold = match server.store.hold("leader").await {
             Ok(hold) => hold,
             Err(error) => {
@@ -26,7 +30,9 @@ pub async fn run(server: &Server) {
                 continue;
             }
         };
-        if !std::mem::take(&mut is_first) || server.store.members().borrow().len() > 1 {
+        LEADS.set([], 1.0);
+        // A hold that needs no guard is one that no other server can want.
+        if hold.guard().is_some() {
             tracing::info!("this server takes the lead, and runs the scheduler and the controllers");
         }
         let mut term = begin_term(server, &server.api.fenced(&*hold));

@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use coracle_client::ObjectKey;
 use coracle_model::{
     Kind,
+    kinds::POD,
     selector::{FieldSelector, LabelSelector},
 };
 use coracle_store::{Range, Revision};
@@ -30,6 +31,8 @@ pub(crate) struct Filter {
     name: Option<String>,
     labels: LabelSelector,
     fields: FieldSelector,
+    /// Text that every match holds. Each node selects its own pods, and this spares it parsing all the others.
+    telltale: Option<String>,
 }
 
 /// The selectable fields of the newest versions, so that an event is parsed once for all its watchers.
@@ -72,7 +75,9 @@ impl Filter {
         let name = Some(resource.key.name.clone()).filter(|name| !name.is_empty());
         let prefix = name.as_deref().or(fields.exact(NAME)).unwrap_or_default();
         let range = objects::range(resource.kind, &ObjectKey::new(&resource.key.namespace, prefix));
-        Ok(Self { range, name, labels, fields })
+        let node = fields.exact("spec.nodeName").filter(|node| !node.is_empty() && *resource.kind == POD);
+        let telltale = node.map(|node| format!(r#""nodeName":{}"#, serde_json::Value::from(node)));
+        Ok(Self { range, name, labels, fields, telltale })
     }
 
     /// Whether all of the range matches.
@@ -84,6 +89,9 @@ impl Filter {
     pub(crate) fn matches(&self, object: &Stored, recent: &RecentFields) -> Result<bool, Failure> {
         if self.is_open() {
             return Ok(true);
+        }
+        if self.telltale.as_ref().is_some_and(|text| memchr::memmem::find(&object.bytes, text.as_bytes()).is_none()) {
+            return Ok(false);
         }
         let needs_body = self.fields.fields().any(|field| field != NAME && field != NAMESPACE);
         if needs_body {

@@ -57,8 +57,8 @@ const SILENCE: Duration = Duration::from_secs(20);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 /// What an HTTP/2 stream may queue.
 const SEND_BUFFER: usize = 32 << 10;
-/// Room for one record of the largest size. Every client that stops reading fills it.
-const TLS_BUFFER: usize = 17 << 10;
+/// Two records of the largest size, for one call of the kernel. Every client that stops reading fills it.
+const TLS_BUFFER: usize = 32 << 10;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
 /// Serves until the future is dropped, which closes every connection.

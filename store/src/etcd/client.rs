@@ -187,12 +187,7 @@ impl Client {
             }
         }
         causes.sort();
-        Err(Error::Unavailable(unusable.unwrap_or_else(|| {
-            format!(
-                "no member of etcd reaches a quorum ({}); check that most of them run, their network and the certificates",
-                causes.join("; ")
-            )
-        })))
+        Err(Error::Unavailable(unusable.unwrap_or_else(|| unreachable(&causes.join("; ")))))
     }
 
     /// The inner error is about the data. Only this address may have it, if its member was set up anew by mistake.
@@ -224,4 +219,14 @@ pub type Read = (Result<Outcome, Fault>, Arc<Line>);
 
 fn silent() -> Fault {
     Fault::Member("it does not answer".into())
+}
+
+fn unreachable(causes: &str) -> String {
+    if ["certificate", "unknownca"].iter().any(|word| causes.to_lowercase().contains(word)) {
+        format!("cannot set up TLS with etcd ({causes}); check --datastore-ca, --datastore-cert and --datastore-key")
+    } else {
+        format!(
+            "no member of etcd reaches a quorum ({causes}); check that most of them run, their network and the certificates"
+        )
+    }
 }

@@ -46,7 +46,7 @@ async fn a_quiet_collection_can_be_followed_and_resumed_for_hours() {
 
 #[tokio::test(start_paused = true)]
 async fn a_busy_collection_pushes_out_only_its_own_history() {
-    for (pause, limit) in [(Duration::from_secs(1), 8 << 20), (Duration::ZERO, 16 << 20)] {
+    for (pause, limit) in [(Duration::from_secs(1), 8 << 20), (Duration::ZERO, 12 << 20)] {
         let store = &Sqlite::inline_in_memory();
         let (first, second) = (put(store, "quiet:a", "1").await, put(store, "quiet:a", "2").await);
         let mut watch = store.watch(&range("busy:"), None).await.unwrap();

@@ -38,7 +38,8 @@ pub(super) async fn run(cache: &Cache, source: &Source, client: &Client, random:
         last_failure = Instant::now();
         // The watches of a custom kind end whenever its definition changes or goes.
         let is_redefined = source.kind.is_custom() && (error.is_not_found() || matches!(error, Error::Unreadable(_)));
-        if is_redefined || matches!(error, Error::Transport(_)) || error.code() == Some(410) {
+        // An outage is told once, by the store or the heartbeat, and not for each kind.
+        if is_redefined || matches!(error, Error::Transport(_)) || matches!(error.code(), Some(410 | 503)) {
             tracing::debug!("following {}: {error}", source.kind.plural);
         } else {
             tracing::warn!("cannot follow {}, and will try again: {error}", source.kind.plural);

@@ -263,5 +263,6 @@ fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string()
+    // That is how a killed server ends, and rustls has a lecture on it.
+    Some(error.to_string()).filter(|cause| !cause.contains("close_notify")).unwrap_or_else(|| "it has hung up".into())
 }

@@ -1,7 +1,7 @@
-//! Pages for a client, each read only when there is room to hold it.
+//! Pages for a client, each kept only when there is room to hold it.
 
 use coracle_store::Revision;
-use tokio::time::timeout;
+use tokio::{task::JoinHandle, time::timeout};
 
 use super::Call;
 use crate::{
@@ -10,33 +10,63 @@ use crate::{
     traffic::{Account, Room, limits::ROOM_TIMEOUT, no_room},
 };
 
+type Page = Vec<(String, Stored)>;
+
 pub(super) struct Paced {
     pub pages: Pages,
     api: Api,
     account: Account,
     /// For the latest page.
     pub room: Room,
+    /// The next page, which is read while the latest is sent.
+    ahead: Option<JoinHandle<Result<Attempt, Failure>>>,
+}
+
+enum Attempt {
+    /// With the pages that follow it.
+    Kept(Page, Room, Pages),
+    /// There was no room for its bytes.
+    Dropped(usize),
 }
 
 impl Paced {
     pub(super) fn new(call: &Call, pages: Pages) -> Self {
-        Self { pages, api: call.api.clone(), account: call.account(), room: Room::default() }
+        Self { pages, api: call.api.clone(), account: call.account(), room: Room::default(), ahead: None }
     }
 
-    /// The caller has sent the page before. Only the wait for the first can end in a refusal.
-    pub(super) async fn next(&mut self, limit: usize) -> Result<Vec<(String, Stored)>, Failure> {
-        let (traffic, is_first) = (&self.api.traffic, self.pages.revision() == Revision::default());
+    /// The caller has sent the page before, and wants `limit` more objects at most. Only the wait for the first page
+    /// can end in a refusal.
+    pub(super) async fn next(&mut self, limit: usize) -> Result<Page, Failure> {
         self.room = Room::default();
-        let mut probe = self.pages.clone();
-        let page = probe.next(limit).await?.unwrap_or_default();
-        let bytes = page.iter().map(|(_, object)| object.bytes.len()).sum();
-        if let Ok(room) = traffic.room_now(&self.account, bytes) {
-            (self.pages, self.room) = (probe, room);
-            return Ok(page);
+        let attempt = match self.ahead.take() {
+            Some(task) => task.await.map_err(|error| Failure::new(http::StatusCode::SERVICE_UNAVAILABLE, error))?,
+            None => self.attempt(limit).await,
+        };
+        match attempt? {
+            Attempt::Kept(page, room, pages) => {
+                (self.room, self.pages) = (room, pages);
+                if self.pages.has_more() && limit >= 2 * Pages::SIZE {
+                    self.ahead = Some(tokio::spawn(self.attempt(Pages::SIZE)));
+                }
+                Ok(page)
+            }
+            Attempt::Dropped(bytes) => {
+                let (turn, is_first) =
+                    (self.api.traffic.room(&self.account, bytes), self.pages.revision() == Revision(0));
+                self.room =
+                    if is_first { timeout(ROOM_TIMEOUT, turn).await.map_err(|_| no_room())? } else { turn.await };
+                Ok(self.pages.next(limit).await?.unwrap_or_default())
+            }
         }
-        drop(page);
-        let turn = traffic.room(&self.account, bytes);
-        self.room = if is_first { timeout(ROOM_TIMEOUT, turn).await.map_err(|_| no_room())? } else { turn.await };
-        Ok(self.pages.next(limit).await?.unwrap_or_default())
+    }
+
+    fn attempt(&self, limit: usize) -> impl Future<Output = Result<Attempt, Failure>> + use<> {
+        let (api, account, mut pages) = (self.api.clone(), self.account.clone(), self.pages.clone());
+        async move {
+            let page = pages.next(limit).await?.unwrap_or_default();
+            let bytes = page.iter().map(|(_, object)| object.bytes.len()).sum();
+            let room = api.traffic.room_now(&account, bytes);
+            Ok(room.map_or(Attempt::Dropped(bytes), |room| Attempt::Kept(page, room, pages)))
+        }
     }
 }

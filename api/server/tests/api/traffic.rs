@@ -200,7 +200,7 @@ async fn unread_http2_streams_are_reset_and_give_back_their_share_while_a_quiet_
     assert_busy(&get(&client, &format!("{MAPS}/big")).await);
     sleep(seconds(31)).await;
     assert_eq!(get(&client, &format!("{MAPS}/big")).await.status(), 200);
-    assert!(unread.pop().unwrap().into_body().collect().await.is_err());
+    assert!(unread.swap_remove(35).into_body().collect().await.is_err());
 
     sleep(seconds(600)).await;
     server.ok("POST", MAPS, json!({"metadata": {"name": "z", "labels": {"late": ""}}})).await;
