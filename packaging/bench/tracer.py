@@ -48,7 +48,7 @@ def trace(log: Path, program: Path, arguments: list[str]) -> None:
     if not (first := os.fork()):
         ptrace(TRACEME, 0, 0, 0)
         signal.raise_signal(signal.SIGSTOP)
-        os.execv(program, [program, *arguments])
+        os.execv(program, [str(program), *arguments])
     os.waitpid(first, 0)
     ptrace(SETOPTIONS, first, 0, FOLLOW_FORKS_AND_EXECS)
     ptrace(CONT, first, 0, 0)

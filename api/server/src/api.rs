@@ -229,7 +229,7 @@ impl Api {
     ) -> Result<Response<Body>, Failure> {
         let api = self.clone();
         let task = tokio::spawn(async move {
-            let (mut warnings, turn) = (Vec::new(), api.traffic.turn_to_unfold(body.len()).await);
+            let (mut warnings, turn) = (Vec::new(), api.traffic.turn_to_unfold(&room.account, body.len()).await);
             let outcome = verbs::dispatch(&api, &user, resource, &head, body, unfolded, &mut warnings).await;
             drop((room, turn));
             let parameters = Parameters::parse(head.uri.query());

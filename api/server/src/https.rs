@@ -32,6 +32,7 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use parking_lot::Mutex;
+use socket2::SockRef;
 pub use tls::{Error, Tls};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
@@ -59,6 +60,8 @@ const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const SEND_BUFFER: usize = 32 << 10;
 /// Two records of the largest size, for one call of the kernel. Every client that stops reading fills it.
 const TLS_BUFFER: usize = 32 << 10;
+/// What the kernel may queue unsent. Left alone it takes megabytes for each slow client, and hides their progress.
+const KERNEL_BUFFER: u32 = 128 << 10;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
 /// Serves until the future is dropped, which closes every connection.
@@ -96,6 +99,7 @@ pub async fn serve_stream(
 
 async fn secure(api: Api, mut stream: TcpStream, tls: Tls, connection: Arc<Connection>) {
     let _ = stream.set_nodelay(true);
+    let _ = SockRef::from(&stream).set_tcp_notsent_lowat(KERNEL_BUFFER);
     let handshake = async {
         let mut first = [0];
         if stream.peek(&mut first).await? == 1 && first != [TLS_HANDSHAKE_RECORD] {

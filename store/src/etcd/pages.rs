@@ -1,8 +1,9 @@
 //! Reading ranges in pages of bounded size, although etcd can limit only their number of entries.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     client::{Client, Line},
@@ -16,10 +17,22 @@ use crate::{Error, Revision};
 const PAGE_BYTES: usize = MAX_MESSAGE / 4;
 /// The size that is assumed of values until some have been seen.
 const USUAL_BYTES: usize = 8 << 10;
+/// How many pages are fetched at once, since nobody can count their memory before they have come.
+const AT_ONCE: usize = 4;
+/// A caller that is not being polled holds the others up for no longer.
+const TURN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The mean size of each collection's values, in the last page of it.
-#[derive(Default)]
-pub struct Sizes(Mutex<BTreeMap<Arc<str>, usize>>);
+pub struct Sizes {
+    /// Of each collection's values, in the last page of it.
+    means: Mutex<BTreeMap<Arc<str>, usize>>,
+    turns: Semaphore,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self { means: Mutex::default(), turns: Semaphore::new(AT_ONCE) }
+    }
+}
 
 impl Sizes {
     pub async fn page(
@@ -30,7 +43,8 @@ impl Sizes {
         at: Option<Revision>,
         limit: usize,
     ) -> Result<(Found, Revision, Arc<Line>), Error> {
-        let mut size = self.0.lock().get(collection).copied().unwrap_or(USUAL_BYTES);
+        let _turn = timeout(TURN_TIMEOUT, self.turns.acquire()).await;
+        let mut size = self.means.lock().get(collection).copied().unwrap_or(USUAL_BYTES);
         loop {
             let limit = limit.min(PAGE_BYTES / size).max(1);
             range.limit = limit as i64;
@@ -44,7 +58,7 @@ impl Sizes {
                     let (found, head) = (outcome.found(0), outcome.entry(1).unwrap_or_default().revision);
                     let bytes: usize = found.entries.iter().map(|entry| entry.key.len() + entry.value.len()).sum();
                     if let Some(mean) = bytes.checked_div(found.entries.len()) {
-                        self.0.lock().insert(collection.clone(), mean.max(1));
+                        self.means.lock().insert(collection.clone(), mean.max(1));
                     }
                     // What came before the era, or lies beyond its head, is no state that the store was ever in.
                     let issued = line.era.revision(line.span.0)..=line.era.revision(head);

@@ -200,7 +200,10 @@ async fn a_replacement_counts_only_when_whole_and_lies_above_every_earlier_revis
         put(store, name, large.clone()).await;
     }
     let mut entries = Vec::new();
-    let mut keep = |key, version| Ok::<_, Error>(entries.push((key, version)));
+    let mut keep = |key, version| {
+        entries.push((key, version));
+        Ok::<_, Error>(())
+    };
     let newest = datastore.export("ours", &mut keep).await.unwrap();
     put(store, "c:after", "").await;
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    BEST_EFFORT, Cgroup, PARENT, SANDBOX_PREFIX, devices,
+    BEST_EFFORT, Cgroup, PARENT, SANDBOX_PREFIX, devices, hierarchies,
     limits::{self, Setting},
     make, members, write,
 };
@@ -44,7 +44,8 @@ impl Cgroup {
             Group::BestEffort => Some(BEST_EFFORT.to_owned()),
             Group::Sandbox { .. } => Some(format!("{SANDBOX_PREFIX}{sandbox}")),
         };
-        for (_, hierarchy) in self.folders() {
+        // Those that set no limit too: where a container shared the monitors' cgroup, it could mount that and freeze them.
+        for hierarchy in hierarchies() {
             let parent = hierarchy.join(PARENT);
             let home = group.as_ref().map_or(parent.clone(), |group| parent.join(group));
             let folder = home.join(&self.name);

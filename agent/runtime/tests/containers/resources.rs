@@ -82,6 +82,9 @@ pub async fn best_effort_containers_share_the_least_weight(f: Fixture) {
     assert_eq!(read(hierarchy("cpu").join("coracle/besteffort").join(file)), least);
     let membership = "cat /proc/self/cgroup";
     assert!(f.is_host() || f.run_in("a", membership).await.lines().all(|line| line.ends_with(":/")));
+    for own in entries(Path::new(CGROUPS)).iter().filter(|it| it.join("tasks").exists() && !f.is_host()) {
+        assert_ne!(read(own.join("coracle/besteffort/a/tasks")), "", "{own:?}");
+    }
     assert!(f.runtime.usage("a").await.unwrap().memory_bytes > 0);
 
     for id in ["a", "b"] {

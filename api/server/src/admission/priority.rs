@@ -58,7 +58,9 @@ pub(super) async fn require_one_default(api: &Api, class: &Value) -> Result<(), 
 
 /// What was last found, with a watch from before that. Every new pod asks.
 #[derive(Default)]
-pub(crate) struct DefaultClass(Mutex<Option<(Box<dyn Watch>, Option<Value>)>>);
+pub(crate) struct DefaultClass(Mutex<Option<Found>>);
+
+type Found = (Box<dyn Watch>, Option<Value>);
 
 impl DefaultClass {
     fn if_unchanged(&self) -> Option<Option<Value>> {

@@ -85,13 +85,13 @@ pub(super) const PIECE: usize = 16 << 10;
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 /// A node's many watches share what may be a very slow link.
 pub(super) const PATIENCE_WITH_NODES: Duration = Duration::from_secs(120);
-/// While more than `MAX_UNSENT` bytes wait for clients, all but nodes get only `SHORT_PATIENCE`.
+/// While more than `MAX_UNSENT` bytes wait for clients, or a user waits for room, all but nodes get only `SHORT_PATIENCE`.
 pub(super) const MAX_UNSENT: usize = 4 << 20;
 pub(super) const SHORT_PATIENCE: Duration = Duration::from_secs(2);
 /// An answer or a page of this size needs no room.
 pub(super) const SMALL_ANSWER: usize = 32 << 10;
-/// How long a list waits for room before it is refused. That outlasts the clients who have stopped reading.
-pub(crate) const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a read waits for room before it is refused. That outlasts the users who have stopped reading.
+pub(super) const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A shorter answer is not compressed, as in Kubernetes.
 pub(super) const GZIP_THRESHOLD: usize = 128 << 10;

@@ -2,51 +2,42 @@
 //!
 //! Nothing here runs in the background, or sets a timer while no client is being waited for.
 
-mod answers;
 mod connection;
 mod gzip;
 mod intake;
 mod ledger;
 pub(crate) mod limits;
 mod outflow;
+mod queues;
 
 use std::sync::Arc;
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
-use self::{answers::Answers, ledger::Ledger, outflow::Backlog};
 pub(crate) use self::{
-    answers::{Room, no_room},
     connection::{Connection, Strangers},
     intake::{discard, read},
     ledger::{Account, Share, tied},
     limits::Load,
     outflow::{metered, supervised},
+    queues::Room,
 };
+use self::{ledger::Ledger, outflow::Backlog, queues::Queues};
 
 pub(crate) struct Traffic {
     ledger: Arc<Ledger>,
-    answers: Answers,
+    queues: Queues,
     backlog: Arc<Backlog>,
     compressors: Arc<Semaphore>,
-    large_write: Semaphore,
 }
 
 impl Default for Traffic {
     fn default() -> Self {
         Self {
             ledger: Arc::default(),
-            answers: Answers::default(),
+            queues: Queues::default(),
             backlog: Arc::default(),
             compressors: Arc::new(Semaphore::new(limits::MAX_COMPRESSORS)),
-            large_write: Semaphore::new(1),
         }
-    }
-}
-
-impl Traffic {
-    /// A write takes several times the memory of its body, so large ones are made one at a time.
-    pub(crate) async fn turn_to_unfold(&self, body_bytes: usize) -> Option<SemaphorePermit<'_>> {
-        if body_bytes > limits::SMALL_BODY { self.large_write.acquire().await.ok() } else { None }
     }
 }

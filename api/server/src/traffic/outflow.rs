@@ -31,6 +31,29 @@ tokio::task_local! {
 #[derive(Default)]
 pub(super) struct Backlog(watch::Sender<usize>);
 
+/// Counts as unsent for as long as it lives.
+pub(super) struct Unsent(Arc<Backlog>, usize);
+
+impl Unsent {
+    pub(super) fn new(backlog: &Arc<Backlog>, bytes: usize) -> Self {
+        backlog.0.send_if_modified(|unsent| {
+            let had_room = *unsent <= MAX_UNSENT;
+            *unsent += bytes;
+            had_room && *unsent > MAX_UNSENT
+        });
+        Self(backlog.clone(), bytes)
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        self.0.0.send_if_modified(|unsent| {
+            *unsent -= self.1;
+            false
+        });
+    }
+}
+
 /// What one task has yet to send.
 struct Flow {
     backlog: Arc<Backlog>,
@@ -131,6 +154,7 @@ struct Metered {
 struct Chunk {
     bytes: Bytes,
     flow: Arc<Flow>,
+    _unsent: Unsent,
 }
 
 struct Piece {
@@ -171,11 +195,6 @@ impl hyper::body::Body for Metered {
 
 impl Chunk {
     fn new(bytes: Bytes, flow: Arc<Flow>) -> Arc<Self> {
-        flow.backlog.0.send_if_modified(|unsent| {
-            let had_room = *unsent <= MAX_UNSENT;
-            *unsent += bytes.len();
-            had_room && *unsent > MAX_UNSENT
-        });
         flow.progress.send_if_modified(|progress| {
             progress.chunks += 1;
             if progress.chunks == 1 {
@@ -183,16 +202,12 @@ impl Chunk {
             }
             progress.chunks == 1
         });
-        Arc::new(Self { bytes, flow })
+        Arc::new(Self { _unsent: Unsent::new(&flow.backlog, bytes.len()), bytes, flow })
     }
 }
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        self.flow.backlog.0.send_if_modified(|unsent| {
-            *unsent -= self.bytes.len();
-            false
-        });
         self.flow.progress.send_modify(|progress| progress.chunks -= 1);
     }
 }

@@ -106,8 +106,7 @@ async fn serve(call: &Call<'_>, head: &Parts, warnings: &mut Vec<String>) -> Out
     };
     let (code, object) = match (&head.method, subresource, part) {
         (&Method::GET, _, Some(_)) => {
-            let object = call.api.objects.get(kind, key).await?;
-            let room = call.api.traffic.room_now(&call.account(), object.bytes.len())?;
+            let (object, room) = paced::object(call).await?;
             return Ok(call.respond(form, StatusCode::OK, &object)?.map(|body| tied(body, room)));
         }
         (&Method::PUT, _, Some(part)) => update::put(call, part, warnings).await?,

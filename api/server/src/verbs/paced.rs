@@ -1,13 +1,14 @@
-//! Pages for a client, each kept only when there is room to hold it.
+//! Objects and pages for a client, each kept only when there is room to hold it.
 
 use coracle_store::Revision;
-use tokio::{task::JoinHandle, time::timeout};
+use tokio::task::JoinHandle;
 
 use super::Call;
 use crate::{
     Api, Failure,
     objects::{Pages, Stored},
-    traffic::{Account, Room, limits::ROOM_TIMEOUT, no_room},
+    route::Resource,
+    traffic::{Account, Room},
 };
 
 type Page = Vec<(String, Stored)>;
@@ -27,6 +28,20 @@ enum Attempt {
     Kept(Page, Room, Pages),
     /// There was no room for its bytes.
     Dropped(usize),
+}
+
+/// The object of the URL.
+pub(super) async fn object(call: &Call<'_>) -> Result<(Stored, Room), Failure> {
+    let (Resource { kind, key, .. }, api, account) = (&call.resource, call.api, call.account());
+    let bytes = {
+        let object = api.objects.get(kind, key).await?;
+        match api.traffic.room_now(&account, object.bytes.len()) {
+            Some(room) => return Ok((object, room)),
+            None => object.bytes.len(),
+        }
+    };
+    let room = api.traffic.room_soon(&account, bytes).await?;
+    Ok((api.objects.get(kind, key).await?, room))
 }
 
 impl Paced {
@@ -51,10 +66,11 @@ impl Paced {
                 Ok(page)
             }
             Attempt::Dropped(bytes) => {
-                let (turn, is_first) =
-                    (self.api.traffic.room(&self.account, bytes), self.pages.revision() == Revision(0));
-                self.room =
-                    if is_first { timeout(ROOM_TIMEOUT, turn).await.map_err(|_| no_room())? } else { turn.await };
+                let (traffic, account) = (&self.api.traffic, &self.account);
+                self.room = match self.pages.revision() {
+                    Revision(0) => traffic.room_soon(account, bytes).await?,
+                    _ => traffic.room(account, bytes).await,
+                };
                 Ok(self.pages.next(limit).await?.unwrap_or_default())
             }
         }

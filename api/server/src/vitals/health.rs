@@ -9,7 +9,7 @@ use coracle_client::{
 use coracle_model::kinds::NAMESPACE;
 use http::{Response, StatusCode};
 
-use crate::{Api, Failure, parameters::Parameters, present::response};
+use crate::{Api, Failure, objects::range, parameters::Parameters, present::response};
 
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -45,8 +45,9 @@ async fn trouble(api: &Api, check: &str) -> Option<String> {
         "loops" => api.settings.pulses.hang().map(|hang| hang.to_string()),
         // A full disk passes: reads and deletions go on.
         "store" => {
-            let key = ObjectKey::cluster("default");
-            match tokio::time::timeout(STORE_TIMEOUT, api.objects.find(&NAMESPACE, &key)).await {
+            // A single object might be answered from memory.
+            let mut pages = api.objects.pages(&NAMESPACE, range(&NAMESPACE, &ObjectKey::default()), None, None);
+            match tokio::time::timeout(STORE_TIMEOUT, pages.next(1)).await {
                 Ok(read) => read.err().map(|failure| failure.to_string()),
                 Err(_) => Some("a read timed out".to_owned()),
             }

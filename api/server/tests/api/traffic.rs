@@ -197,9 +197,9 @@ async fn unread_http2_streams_are_reset_and_give_back_their_share_while_a_quiet_
         unread.push(get(&client, &format!("{MAPS}?limit=8")).await);
     }
     unread.push(get(&client, &format!("{MAPS}/big")).await);
-    assert_busy(&get(&client, &format!("{MAPS}/big")).await);
+    let asked = Instant::now();
+    assert_eq!((get(&client, &format!("{MAPS}/big")).await.status().as_u16(), asked.elapsed()), (200, seconds(2)));
     sleep(seconds(31)).await;
-    assert_eq!(get(&client, &format!("{MAPS}/big")).await.status(), 200);
     assert!(unread.swap_remove(35).into_body().collect().await.is_err());
 
     sleep(seconds(600)).await;
@@ -232,22 +232,23 @@ async fn large_answers_take_turns_and_hold_up_no_small_one_and_no_other_user() {
     add_maps(&server, 3, 1_000_000).await;
     server.ok("POST", MAPS, named("small")).await;
     let (client, other) = (over_http2(&server, admin("a")).await, over_http2(&server, admin("b")).await);
-    let (large, mut unread) = (format!("{MAPS}/c0"), Vec::new());
+    let (large, mut slow) = (format!("{MAPS}/c0"), Vec::new());
     for _ in 0..6 {
-        unread.push(get(&client, &large).await);
+        let mut body = get(&client, &large).await.into_body();
+        slow.push(tokio::spawn(async move {
+            while let Some(Ok(_)) = body.frame().await {
+                sleep(seconds(1)).await;
+            }
+        }));
     }
     assert_busy(&get(&client, &large).await);
     assert_eq!(get(&client, &format!("{MAPS}/small")).await.status(), 200);
     assert_eq!(get(&other, &large).await.status(), 200);
 
-    let (began, whole) = (Instant::now(), server.get(MAPS).await.text);
-    let list = async |_| {
-        let body = get(&client, MAPS).await.into_body();
-        (began.elapsed(), body.collect().await.unwrap().to_bytes())
-    };
-    for (waited, body) in futures_util::future::join_all((0..12).map(list)).await {
-        assert!(waited >= seconds(2) && body == whole, "{waited:?}");
-    }
+    slow.iter().for_each(JoinHandle::abort);
+    let whole = server.get(MAPS).await.text;
+    let list = async |_| get(&client, MAPS).await.into_body().collect().await.unwrap().to_bytes();
+    assert!(futures_util::future::join_all((0..12).map(list)).await.iter().all(|body| *body == whole));
 }
 
 #[tokio::test(start_paused = true)]
