@@ -83,7 +83,8 @@ pub async fn best_effort_containers_share_the_least_weight(f: Fixture) {
     let membership = "cat /proc/self/cgroup";
     assert!(f.is_host() || f.run_in("a", membership).await.lines().all(|line| line.ends_with(":/")));
     for own in entries(Path::new(CGROUPS)).iter().filter(|it| it.join("tasks").exists() && !f.is_host()) {
-        assert_ne!(read(own.join("coracle/besteffort/a/tasks")), "", "{own:?}");
+        let controller = own.file_name().unwrap().to_str().unwrap();
+        assert_ne!(read(cgroup(controller, "besteffort", "a").join("tasks")), "", "{controller}");
     }
     assert!(f.runtime.usage("a").await.unwrap().memory_bytes > 0);
 

@@ -90,6 +90,8 @@ pub(super) const MAX_UNSENT: usize = 4 << 20;
 pub(super) const SHORT_PATIENCE: Duration = Duration::from_secs(2);
 /// An answer or a page of this size needs no room.
 pub(super) const SMALL_ANSWER: usize = 32 << 10;
+/// The room of a list that has several pages.
+pub(crate) const LONG_LIST: usize = 1 << 20;
 /// How long a read waits for room before it is refused. That outlasts the users who have stopped reading.
 pub(super) const ROOM_TIMEOUT: Duration = Duration::from_secs(3);
 

@@ -1,14 +1,15 @@
-//! The loads that are waited for: a list cannot be refused once it has begun, and a large write need not be.
+//! The loads that are waited for, as they soon pass: large answers and large writes.
 
 use std::{
     collections::BTreeMap,
     sync::{Arc, Weak},
 };
 
+use coracle_clock::Instant;
 use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
+    time::timeout_at,
 };
 
 use super::{
@@ -52,20 +53,15 @@ impl Traffic {
     }
 
     pub(crate) async fn room_soon(&self, account: &Account, bytes: usize) -> Result<Room, Failure> {
-        let what = Load::AnswerBytes.limit().what;
-        let room = timeout(ROOM_TIMEOUT, self.room(account, bytes)).await;
-        room.map_err(|_| refusal(format_args!("the {what} are at their limit")))
-    }
-
-    /// The caller must hold no other room.
-    pub(crate) async fn room(&self, account: &Account, bytes: usize) -> Room {
         // This has the users who are not reading cut off. A node waits only for its own link.
         let _crowding = (!account.is_node()).then(|| Unsent::new(&self.backlog, MAX_UNSENT + 1));
-        let mut room = Room::default();
+        let (mut room, deadline, what) =
+            (Room::default(), Instant::now() + ROOM_TIMEOUT, Load::AnswerBytes.limit().what);
         for (queue, bytes) in self.answer_queues(account, bytes) {
-            room.0.extend(queue.acquire_many_owned(bytes).await);
+            let permit = timeout_at(deadline, queue.acquire_many_owned(bytes)).await;
+            room.0.extend(permit.map_err(|_| refusal(format_args!("the {what} are at their limit")))?);
         }
-        room
+        Ok(room)
     }
 
     /// What the bytes count towards, and how many of them each can be asked for.

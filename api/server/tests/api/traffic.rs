@@ -192,15 +192,13 @@ async fn unread_http2_streams_are_reset_and_give_back_their_share_while_a_quiet_
     add_big(&server).await;
     let client = over_http2(&server, admin("a")).await;
     let mut quiet = get(&client, &format!("{WATCH}&labelSelector=late")).await.into_body();
-    let mut unread = Vec::new();
-    for _ in 0..36 {
+    let (mut unread, began) = (Vec::new(), Instant::now());
+    for _ in 0..50 {
         unread.push(get(&client, &format!("{MAPS}?limit=8")).await);
     }
-    unread.push(get(&client, &format!("{MAPS}/big")).await);
-    let asked = Instant::now();
-    assert_eq!((get(&client, &format!("{MAPS}/big")).await.status().as_u16(), asked.elapsed()), (200, seconds(2)));
+    assert_eq!(began.elapsed(), seconds(2), "the last found room only when the first were cut off");
     sleep(seconds(31)).await;
-    assert!(unread.swap_remove(35).into_body().collect().await.is_err());
+    assert!(unread.pop().unwrap().into_body().collect().await.is_err());
 
     sleep(seconds(600)).await;
     server.ok("POST", MAPS, json!({"metadata": {"name": "z", "labels": {"late": ""}}})).await;
