@@ -306,3 +306,20 @@ async fn a_node_reads_only_its_pods_claims_and_its_volumes_and_removes_only_its_
         assert_eq!(answer.code, code, "{method} {collection}{rest} {body}: {}", answer.text);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_node_that_asks_for_it_gets_an_answer_with_no_object() {
+    let admin = Server::start().await;
+    admin.api.enroll("a", "key").await.unwrap();
+    let (node, path) = (as_node(&admin, "a", "key"), format!("{LEASES}/a"));
+    node.ok("POST", LEASES, named("a")).await;
+    for (holder, (client, preference, code)) in
+        [(&node, "return=minimal", 204), (&node, "", 200), (&admin, "return=minimal", 200)].into_iter().enumerate()
+    {
+        let spec = json!({"holderIdentity": holder.to_string()});
+        let request = http::Request::patch(&path).header("content-type", "application/merge-patch+json");
+        let request = request.header("prefer", preference).body(json!({"spec": spec}).to_string().into()).unwrap();
+        assert_eq!(client.transport.send(request).await.unwrap().status(), code);
+        assert_eq!(admin.get(&path).await.json["spec"], spec);
+    }
+}
