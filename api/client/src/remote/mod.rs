@@ -3,6 +3,7 @@
 mod date;
 pub mod duplex;
 mod failover;
+mod gathering;
 mod hearing;
 mod kubeconfig;
 mod link;
@@ -23,6 +24,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use coracle_clock::Instant;
 use futures_util::StreamExt;
+use gathering::Gathering;
 use hearing::{Heard, Hearing};
 use http::{HeaderValue, Request, Response, StatusCode, header::AUTHORIZATION};
 use http_body_util::{BodyExt, Full};
@@ -224,7 +226,8 @@ impl Remote {
             .keep_alive_timeout(PING_TIMEOUT)
             .keep_alive_while_idle(true);
         builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(8 * STREAM_WINDOW);
-        let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(|error| refused(&error))?;
+        let (sender, connection) =
+            builder.handshake(TokioIo::new(Gathering::new(stream))).await.map_err(|error| refused(&error))?;
         // It ends with the connection, or once nothing uses it.
         tokio::spawn(connection);
         Ok(Connection { url: url.clone(), heard, sender, socket })
