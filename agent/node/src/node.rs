@@ -212,7 +212,7 @@ impl Node {
 
     /// Serves the API server the logs, commands and ports of the node's pods.
     pub fn endpoint(&self) -> Arc<dyn Transport> {
-        Arc::new(Endpoint::new(self.options.clone(), self.reports.clone()))
+        Arc::new(Endpoint::new(self.options.clone(), self.reports.clone(), self.has_recovered.subscribe()))
     }
 }
 

@@ -12,7 +12,7 @@ mod logs;
 mod port;
 mod program;
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -23,19 +23,25 @@ use coracle_client::{
 };
 use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
-use tokio::sync::{Semaphore, watch};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::timeout,
+};
 
 use crate::{Options, pod::Report, reports::Reports};
 
 /// Sessions and logs each have a share of what a link carries, so that neither shuts out the other, or metrics.
 const MAX_SESSIONS: usize = LINK_STREAMS as usize / 3 * 2;
 const MAX_LOGS: usize = LINK_STREAMS as usize - MAX_SESSIONS - 16;
+/// How long a request waits for a node that has just started to learn the state of its pods.
+const RECOVERY: Duration = Duration::from_secs(10);
 
 type Answer = Result<Body, (StatusCode, String)>;
 
 pub struct Endpoint {
     options: Arc<Options>,
     reports: Reports,
+    has_recovered: watch::Receiver<bool>,
     sessions: Arc<Semaphore>,
     logs: Arc<Semaphore>,
 }
@@ -61,10 +67,11 @@ impl Transport for Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(options: Arc<Options>, reports: Reports) -> Self {
+    pub fn new(options: Arc<Options>, reports: Reports, has_recovered: watch::Receiver<bool>) -> Self {
         Self {
             options,
             reports,
+            has_recovered,
             sessions: Arc::new(Semaphore::new(MAX_SESSIONS)),
             logs: Arc::new(Semaphore::new(MAX_LOGS)),
         }
@@ -74,25 +81,41 @@ impl Endpoint {
         let (head, body) = request.into_parts();
         let query = Query(form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).collect());
         let segments: Vec<_> = head.uri.path().split('/').skip(1).collect();
-        let follow = |namespace, pod| self.follow(namespace, pod, query.text("uid"));
-        let report = |namespace, pod| follow(namespace, pod).map(|reports| reports.borrow().clone());
+        let mut has_recovered = self.has_recovered.clone();
+        if timeout(RECOVERY, has_recovered.wait_for(|it| *it)).await.is_err() {
+            return Err((StatusCode::SERVICE_UNAVAILABLE, "the node is still starting; try again".into()));
+        }
+        let uid = query.text("uid");
+        let report = |namespace, pod| self.report(namespace, pod, uid);
         let session = match (head.method.as_str(), &segments[..]) {
             ("GET", &["logs", namespace, pod, container]) => {
-                let log = logs::serve(&self.options, &*report(namespace, pod)?, container, &query).await?;
+                let log = logs::serve(&self.options, &*report(namespace, pod).await?, container, &query).await?;
                 return with_place(log, &self.logs, format_args!("{MAX_LOGS} logs"));
             }
             ("GET", &["metrics"]) => return crate::metrics::serve(&self.options, &self.reports).await,
             ("POST", &[verb @ ("exec" | "attach"), namespace, pod, container]) => {
-                let report = report(namespace, pod)?;
+                let report = report(namespace, pod).await?;
                 program::serve(&self.options, &report, container, verb == "attach", &query, Frames::new(body))?
             }
             ("POST", &["port", namespace, pod, port]) => {
-                port::serve(&self.options, &*report(namespace, pod)?, port, Frames::new(body))?
+                port::serve(&self.options, &*report(namespace, pod).await?, port, Frames::new(body))?
             }
-            ("POST", &["presence", namespace, pod]) => port::presence(follow(namespace, pod)?)?,
+            ("POST", &["presence", namespace, pod]) => port::presence(self.follow(namespace, pod, uid)?)?,
             _ => return Err((StatusCode::NOT_FOUND, "the node does not know this request; upgrade it".into())),
         };
         with_place(session, &self.sessions, format_args!("{MAX_SESSIONS} commands and connections"))
+    }
+
+    /// A worker's first report has no status, although its containers may be running.
+    async fn report(
+        &self,
+        namespace: &str,
+        name: &str,
+        uid: Option<&str>,
+    ) -> Result<Arc<Report>, (StatusCode, String)> {
+        let mut reports = self.follow(namespace, name, uid)?;
+        let _ = timeout(RECOVERY, reports.wait_for(|report| report.status.is_some())).await;
+        Ok(reports.borrow().clone())
     }
 
     fn follow(

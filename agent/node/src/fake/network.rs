@@ -1,6 +1,6 @@
 //! A pod network that only hands out addresses and notes host ports and the cluster's map.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, path::Path, sync::Arc};
+use std::{collections::BTreeMap, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use coracle_net::{ClusterMap, Error, HostPort, Network, Subnet};
@@ -11,6 +11,7 @@ pub struct FakeNetwork {
     links: Mutex<BTreeMap<String, (Ipv4Addr, Vec<HostPort>)>>,
     reserved: Mutex<BTreeMap<String, Ipv4Addr>>,
     map: Mutex<Option<Arc<ClusterMap>>>,
+    pub(crate) detach_time: Mutex<Duration>,
 }
 
 impl FakeNetwork {
@@ -70,6 +71,10 @@ impl Network for FakeNetwork {
     }
 
     async fn detach(&self, id: &str) -> Result<(), Error> {
+        let time = *self.detach_time.lock();
+        if !time.is_zero() {
+            tokio::time::sleep(time).await;
+        }
         self.links.lock().remove(id);
         self.reserved.lock().remove(id);
         Ok(())

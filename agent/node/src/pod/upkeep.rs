@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use coracle_client::{Object, transport::BoxError};
 use coracle_clock::Instant;
-use coracle_model::placement;
+use coracle_model::{placement, pod::PodExt};
 use tokio::time::sleep;
 
 use super::{
@@ -42,8 +42,9 @@ impl Worker {
         {
             tracing::warn!("Pod {}: cannot store its state, and will try again: {error}", pod.key());
         }
-        // Taking a sandbox down waits for the kernel, so the report goes first unless a successor needs what it holds.
-        if self.state.is_evicted() || !placement::host_ports(super::spec(&pod)).is_empty() {
+        // Taking a sandbox down waits for the kernel, so the report goes first. But a successor may need what it holds,
+        // and a pod that its report removes from the API must have left nothing mounted.
+        if pod.is_terminating() || self.state.is_evicted() || !placement::host_ports(super::spec(&pod)).is_empty() {
             self.release().await;
         }
     }

@@ -210,3 +210,26 @@ async fn after_a_power_cut_each_pod_has_its_former_address() {
         assert_eq!(bench.status(name).await["podIP"], format!("10.42.0.{host}"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_log_is_served_from_the_first_moment_after_a_restart() {
+    let mut bench = Bench::new().await;
+    bench.create("p", one("run", "Always")).await;
+    bench.crash().await;
+    bench.spawn_node();
+    assert_eq!(bench.log("p/main").await, (200, "run 0".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_sandbox_holds_back_a_deletion_but_not_an_outcome() {
+    let bench = Bench::new().await;
+    *bench.host.network.detach_time.lock() = Duration::from_secs(30);
+    bench.create("done", one("exit 0 1", "Never")).await;
+    bench.create("deleted", one("run", "Always")).await;
+    bench.delete("deleted", None).await;
+    pass(29.0).await;
+    assert_eq!(bench.summary("done").await, "Succeeded Completed:0 0");
+    assert!(bench.pod("deleted").await.is_some());
+    pass(10.0).await;
+    assert!(bench.pod("deleted").await.is_none());
+}

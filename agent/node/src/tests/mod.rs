@@ -169,10 +169,15 @@ impl Bench {
     }
 
     pub(crate) async fn start(&mut self) {
+        self.spawn_node();
+        pass(0.0).await;
+    }
+
+    /// The node has not run yet when this returns.
+    fn spawn_node(&mut self) {
         let options = self.host.options("n1", Client::new(self.link.clone()), Random::seeded(2), self.recorder.clone());
         let node = Arc::new(Node::new(options));
         self.node = Some((node.clone(), tokio::spawn(async move { node.run().await.unwrap() })));
-        pass(0.0).await;
     }
 
     pub(crate) async fn crash(&mut self) {
