@@ -32,13 +32,15 @@ pub fn ensure(map: &ClusterMap, subnet: Subnet) -> Result<(), Error> {
     let host = Socket::open().map_err(failed("open a netlink socket"))?;
     let links = host.links().map_err(failed("list links"))?;
     let bridge = ensure_bridge(&host, &links, subnet)?;
+    let present = links.iter().find(|link| link.name == TUNNEL);
+    let inherited = map.is_recalled.then(|| with_inherited(map, &host, &bridge, present));
+    let map = inherited.as_ref().unwrap_or(map);
     // A connection needs some route before the rules get to translate its destination.
     let services = map.service_network.map(|to| Route { to, via: None }).into_iter().collect();
     let routed = host.ensure_routes(bridge.index, &services).map_err(failed("route the Services' network"));
 
     let (address, peers) = (map.address.filter(|address| !address.is_loopback()), usable_peers(map, subnet));
     let mtu = mtu::fitting(&host, &links, address, &peers).unwrap_or(bridge.mtu);
-    let present = links.iter().find(|link| link.name == TUNNEL);
     let joined = match present {
         _ if !peers.is_empty() => ensure_tunnel(&host, present, address, subnet, mtu)
             .and_then(|link| ensure_peers(&host, link, &peers).map_err(failed("route to the other nodes' pods"))),
@@ -53,6 +55,22 @@ pub fn ensure(map: &ClusterMap, subnet: Subnet) -> Result<(), Error> {
         }
     }
     routed.and(joined).and(mtu::ensure(&host, &bridge, &ports, mtu))
+}
+
+/// What the last run left in the kernel may be newer than the record, so the record only fills its gaps.
+fn with_inherited(recalled: &ClusterMap, host: &Socket, bridge: &Link, tunnel: Option<&Link>) -> ClusterMap {
+    let routed = |link: &Link| host.routes(link.index).unwrap_or_default().into_iter().map(|route| route.to);
+    let machines = tunnel.and_then(|link| host.neighbours(link.index, Neighbours::Forwarding).ok()).unwrap_or_default();
+    let peers = tunnel.into_iter().flat_map(routed).filter_map(|subnet| {
+        let &(_, address) = machines.iter().find(|(mac, _)| *mac == tunnel_mac(subnet))?;
+        Some(Peer { address, subnet })
+    });
+    ClusterMap {
+        address: recalled.address,
+        service_network: routed(bridge).next().or(recalled.service_network),
+        peers: peers.chain(recalled.peers.iter().cloned()).collect(),
+        ..ClusterMap::default()
+    }
 }
 
 /// Whether these notices of the kernel's may call for [`ensure`]. Those of a pod's start or end do not.

@@ -61,10 +61,15 @@ impl Route {
 }
 
 impl Socket {
+    /// Those that coracle made.
+    pub fn routes(&self, link: u32) -> nix::Result<Vec<Route>> {
+        let all = Message::new([[INET, 0, 0, 0], [0; 4], [0; 4]].as_flattened());
+        self.dump(libc::RTM_GETROUTE, &all, |row| Route::parse(row, link))
+    }
+
     /// Routes that others made are neither changed nor outranked.
     pub fn ensure_routes(&self, link: u32, wanted: &BTreeSet<Route>) -> nix::Result<()> {
-        let all = Message::new([[INET, 0, 0, 0], [0; 4], [0; 4]].as_flattened());
-        let present = BTreeSet::from_iter(self.dump(libc::RTM_GETROUTE, &all, |row| Route::parse(row, link))?);
+        let present = BTreeSet::from_iter(self.routes(link)?);
         let remove = |route: &Route| self.change(libc::RTM_DELROUTE, 0, &route.message(link));
         let add =
             |it: &Route| self.change(libc::RTM_NEWROUTE, libc::NLM_F_CREATE | libc::NLM_F_APPEND, &it.message(link));

@@ -78,6 +78,26 @@ fn a_lone_node_routes_services_and_has_no_tunnel() {
 }
 
 #[test]
+fn an_older_record_takes_no_route_or_peer_away_and_adds_what_is_missing() {
+    let Some(_) = node() else { return };
+    let _other = second_node();
+    connect(HERE, 1500);
+    apply(HERE, subnet(), &[(THERE, far_subnet())]);
+    let (former, third) = (Ipv4Addr::new(192, 0, 2, 9), "10.42.2.0/24".parse().unwrap());
+    let recall = |peers| {
+        ensure(&ClusterMap { address: Some(HERE), is_recalled: true, peers, ..ClusterMap::default() }, subnet())
+            .unwrap();
+        ["10.43.0.1", "10.42.1.5", "10.42.2.5"].map(|address| source_towards(address).is_some())
+    };
+    assert_eq!(recall(vec![]), [true, true, false]);
+    assert_eq!(recall(vec![Peer { address: former, subnet: far_subnet() }]), [true, true, false]);
+    assert_eq!(crate::overlay::first_peer(&host(), link(TUNNEL).index), Some(THERE));
+    assert_eq!(recall(vec![Peer { address: former, subnet: third }]), [true; 3]);
+    apply(HERE, subnet(), &[]);
+    assert_eq!(source_towards("10.42.1.5"), None);
+}
+
+#[test]
 fn neighbours_talk_through_the_gateway_and_are_never_redirected() {
     let Some(_) = node() else { return };
     let (a, b) = (Pod::new(), Pod::new());
