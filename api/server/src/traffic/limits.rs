@@ -18,6 +18,8 @@ pub(crate) enum Load {
     BodyBytes,
     /// The stored bytes that reads are sending.
     AnswerBytes,
+    /// Those of them that belong to answers of `LONG_LIST` or more, which can take minutes on a slow link.
+    LongAnswerBytes,
     /// The memory that the writes in flight have unfolded, from their bodies or from the store, until they are answered.
     Unfolded,
     /// The same for heartbeats.
@@ -42,6 +44,7 @@ impl Load {
             Self::Streams => ("watches, logs and sessions", 2048, 1536, 512),
             Self::BodyBytes => ("bytes of request bodies in flight", 8 << 20, 6 << 20, 6 << 20),
             Self::AnswerBytes => ("bytes of answers in flight", 8 << 20, 6 << 20, 6 << 20),
+            Self::LongAnswerBytes => ("bytes of long lists in flight", 6 << 20, 5 << 20, 5 << 20),
             Self::Unfolded => ("bytes of decoded objects in flight", 16 << 20, 12 << 20, 16 << 20),
             Self::UnfoldedHeartbeats => ("bytes of decoded heartbeats in flight", 0, 0, 8 << 20),
         };

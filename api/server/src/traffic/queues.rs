@@ -15,7 +15,7 @@ use tokio::{
 use super::{
     Account, Load, Traffic,
     ledger::{Holder, entries, refusal},
-    limits::{MAX_UNSENT, ROOM_TIMEOUT, SMALL_ANSWER, SMALL_BODY},
+    limits::{LONG_LIST, MAX_UNSENT, ROOM_TIMEOUT, SMALL_ANSWER, SMALL_BODY},
     outflow::Unsent,
 };
 use crate::Failure;
@@ -48,28 +48,29 @@ impl Traffic {
 
     /// Room for stored bytes that are about to be sent.
     pub(crate) fn room_now(&self, account: &Account, bytes: usize) -> Option<Room> {
-        let permit = |(queue, bytes): (Arc<Semaphore>, _)| queue.try_acquire_many_owned(bytes).ok();
+        let permit = |(_, queue, bytes): (_, Arc<Semaphore>, _)| queue.try_acquire_many_owned(bytes).ok();
         self.answer_queues(account, bytes).into_iter().map(permit).collect::<Option<_>>().map(Room)
     }
 
     pub(crate) async fn room_soon(&self, account: &Account, bytes: usize) -> Result<Room, Failure> {
         // This has the users who are not reading cut off. A node waits only for its own link.
         let _crowding = (!account.is_node()).then(|| Unsent::new(&self.backlog, MAX_UNSENT + 1));
-        let (mut room, deadline, what) =
-            (Room::default(), Instant::now() + ROOM_TIMEOUT, Load::AnswerBytes.limit().what);
-        for (queue, bytes) in self.answer_queues(account, bytes) {
-            let permit = timeout_at(deadline, queue.acquire_many_owned(bytes)).await;
+        let (mut room, deadline) = (Room::default(), Instant::now() + ROOM_TIMEOUT);
+        for (load, queue, bytes) in self.answer_queues(account, bytes) {
+            let (permit, what) = (timeout_at(deadline, queue.acquire_many_owned(bytes)).await, load.limit().what);
             room.0.extend(permit.map_err(|_| refusal(format_args!("the {what} are at their limit")))?);
         }
         Ok(room)
     }
 
     /// What the bytes count towards, and how many of them each can be asked for.
-    fn answer_queues(&self, account: &Account, bytes: usize) -> Vec<(Arc<Semaphore>, u32)> {
+    fn answer_queues(&self, account: &Account, bytes: usize) -> Vec<(Load, Arc<Semaphore>, u32)> {
         if bytes <= SMALL_ANSWER || *account == Account::Own {
             return Vec::new();
         }
-        let queue = |(holder, limit, _)| (self.queues.get(Load::AnswerBytes, holder, limit), bytes.min(limit) as u32);
-        entries(account, Load::AnswerBytes).map(queue).collect()
+        // Long answers wait in their own queue first, so that they hold up no short one.
+        let loads = (bytes >= LONG_LIST).then_some(Load::LongAnswerBytes).into_iter().chain([Load::AnswerBytes]);
+        let queue = |load, (holder, limit, _)| (load, self.queues.get(load, holder, limit), bytes.min(limit) as u32);
+        loads.flat_map(|load| entries(account, load).map(move |entry| queue(load, entry))).collect()
     }
 }

@@ -250,6 +250,30 @@ async fn large_answers_take_turns_and_hold_up_no_small_one_and_no_other_user() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn slow_long_lists_leave_their_user_room_for_shorter_answers() {
+    let server = Server::start().await;
+    add_maps(&server, 20, 500_000).await;
+    let (client, mut slow) = (over_http2(&server, admin("a")).await, Vec::new());
+    for _ in 0..5 {
+        let mut body = get(&client, MAPS).await.into_body();
+        slow.push(tokio::spawn(async move {
+            while let Some(Ok(_)) = body.frame().await {
+                sleep(Duration::from_millis(100)).await;
+            }
+        }));
+    }
+    let began = Instant::now();
+    let shorter = async {
+        sleep(seconds(1)).await;
+        (get(&client, &format!("{MAPS}/c0")).await.status(), began.elapsed())
+    };
+    let (long, shorter) = tokio::join!(get(&client, MAPS), shorter);
+    assert_busy(&long);
+    assert_eq!((shorter.0.as_u16(), shorter.1), (200, seconds(1)));
+    assert!(!slow.iter().any(JoinHandle::is_finished));
+}
+
+#[tokio::test(start_paused = true)]
 async fn watchers_share_one_copy_of_a_large_event() {
     let server = Server::start().await;
     add_big(&server).await;
