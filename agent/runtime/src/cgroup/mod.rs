@@ -33,8 +33,9 @@ pub const ROOT: &str = "/sys/fs/cgroup";
 const PARENT: &str = "coracle";
 const BEST_EFFORT: &str = "besteffort";
 const SANDBOX_PREFIX: &str = "pod-";
-/// The version 1 hierarchies that limit, count or find a container's processes.
-const CONTROLLERS: [&str; 5] = ["memory", "cpu", "cpuacct", "pids", "devices"];
+/// The version 1 hierarchies that limit, count or find a container's processes, and so those that it sees. Java ignores
+/// all limits unless it also finds `cpuset`.
+const CONTROLLERS: [&str; 6] = ["memory", "cpu", "cpuacct", "pids", "devices", "cpuset"];
 
 pub struct Cgroup {
     name: String,

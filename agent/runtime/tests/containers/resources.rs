@@ -86,6 +86,9 @@ pub async fn best_effort_containers_share_the_least_weight(f: Fixture) {
         let controller = own.file_name().unwrap().to_str().unwrap();
         assert_ne!(read(cgroup(controller, "besteffort", "a").join("tasks")), "", "{controller}");
     }
+    if let Ok(processors) = fs::read_to_string(format!("{CGROUPS}/cpuset/cpuset.cpus")) {
+        assert_eq!(f.run_in("a", &format!("cat {CGROUPS}/cpuset/cpuset.cpus")).await, processors);
+    }
     assert!(f.runtime.usage("a").await.unwrap().memory_bytes > 0);
 
     for id in ["a", "b"] {
