@@ -1,9 +1,14 @@
 #!/usr/bin/env python3
 """Measures coracle on test hosts that it makes from namespaces, and prints Markdown tables.
 
-It needs root, Python 3.11 and a few programs on PATH, and names those that are missing. The hosts have no route out,
-and are removed when it ends. Their disks are folders in TMPDIR, or else /var/tmp, which must be on a real disk.
-Variables that begin with CORACLE_ or RUST_ reach the hosts.
+    packaging/build.sh x86_64
+    sudo packaging/bench/run.py compare --bin dist/coracle-VERSION-x86_64
+
+It needs root, Python 3.11, busybox-static and docker-registry. `compare` takes 15 minutes, and also needs Kubernetes
+1.34's server programs, etcd, containerd and CoreDNS on PATH. Whatever is missing is named at the start.
+
+The hosts have no route out, and are removed when it ends. Their disks are folders in TMPDIR, or else /var/tmp, which
+must be on a real disk. Variables that begin with CORACLE_ or RUST_ reach the hosts.
 
 It exits with 1 if a figure misses its target, and with 2 if it could not measure.
 """
