@@ -97,8 +97,9 @@ async fn send(options: &Options, report: &Report, pod: &mut Arc<Pod>, is_written
             Err(error) => return unless_replaced(client, pod, error).await,
         }
     }
-    // With a grace period of 0 already, only finalizers hold the pod.
-    let is_awaited = pod.is_terminating() && pod.metadata.deletion_grace_period_seconds != Some(0);
+    // The worker must know of the deletion, or it may still hold the sandbox. With a grace period of 0 already, only
+    // finalizers hold the pod.
+    let is_awaited = report.pod.is_terminating() && pod.metadata.deletion_grace_period_seconds != Some(0);
     if is_awaited
         && matches!(report.phase(), Some("Succeeded" | "Failed"))
         && let Err(error) = client.write(&Write::delete_with(Pod::kind(), &**pod, Some(0), None)).await

@@ -226,10 +226,15 @@ async fn a_slow_sandbox_holds_back_a_deletion_but_not_an_outcome() {
     *bench.host.network.detach_time.lock() = Duration::from_secs(30);
     bench.create("done", one("exit 0 1", "Never")).await;
     bench.create("deleted", one("run", "Always")).await;
+    // Its deletion overtakes the report of its end.
+    bench.create("both", one("exit 0 1", "Never")).await;
+    *bench.link.slow_path.lock() = "/api/v1/namespaces/default/pods/both/status";
+    pass(2.0).await;
     bench.delete("deleted", None).await;
-    pass(29.0).await;
+    bench.delete("both", None).await;
+    pass(27.0).await;
     assert_eq!(bench.summary("done").await, "Succeeded Completed:0 0");
-    assert!(bench.pod("deleted").await.is_some());
-    pass(10.0).await;
-    assert!(bench.pod("deleted").await.is_none());
+    assert!(bench.pod("deleted").await.is_some() && bench.pod("both").await.is_some());
+    pass(15.0).await;
+    assert!(bench.pod("deleted").await.is_none() && bench.pod("both").await.is_none());
 }
