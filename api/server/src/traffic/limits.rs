@@ -44,7 +44,7 @@ impl Load {
             Self::Streams => ("watches, logs and sessions", 2048, 1536, 512),
             Self::BodyBytes => ("bytes of request bodies in flight", 8 << 20, 6 << 20, 6 << 20),
             Self::AnswerBytes => ("bytes of answers in flight", 8 << 20, 6 << 20, 6 << 20),
-            Self::LongAnswerBytes => ("bytes of long lists in flight", 6 << 20, 5 << 20, 5 << 20),
+            Self::LongAnswerBytes => ("bytes of long lists and large objects in flight", 6 << 20, 5 << 20, 5 << 20),
             Self::Unfolded => ("bytes of decoded objects in flight", 16 << 20, 12 << 20, 16 << 20),
             Self::UnfoldedHeartbeats => ("bytes of decoded heartbeats in flight", 0, 0, 8 << 20),
         };
