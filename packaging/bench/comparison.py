@@ -160,7 +160,8 @@ def run(binary: Path, only: list[str], kinds: list[str]) -> bool:
             (title, target, _), figures = row[0], {kind: figure[2] for kind, figure in zip(kinds, row, strict=True)}
             if both:
                 ratio = figures["kubernetes"] / figures["coracle"] if figures["coracle"] else math.inf
-                table.judge(title, *figures.values(), f"{cell(ratio)}x", f"{target}x", ok=ratio >= target)
+                table.judge(title, *figures.values(), f"{cell(ratio)}x" if figures["coracle"] else "",
+                            f"{target}x", ok=ratio >= target)
             else:
                 table.row(title, *figures.values())
     return table.passed

@@ -33,6 +33,8 @@ TOLERANCES = {
     "Anonymous, MiB": (0.05, 0.5), "Pss, MiB": (0.05, 0.5), "Descriptors": (0, 2), "Threads": (0, 2), "Mounts": (0, 2),
     "Data folder, MiB": (0.05, 0.5),
 }
+# Judged as the sum of both hosts, since a rollout may leave the Deployment's odd pod on either.
+MOVE_WITH_PODS = ("Descriptors", "Mounts")
 
 
 class Load:
@@ -98,9 +100,12 @@ def judge(samples: dict[str, list[list[float]]], minutes: int) -> bool:
     third, sixth = minutes // 3, max(1, minutes // 6)
     windows = (f"Minutes {first + 1} to {first + sixth}" for first in (third, minutes - sixth))
     table = Table("", *windows, "Allowed", "")
-    for role, rows in samples.items():
-        for (name, (share, amount)), series in zip(TOLERANCES.items(), zip(*rows, strict=True), strict=True):
+    for column, (name, (share, amount)) in enumerate(TOLERANCES.items()):
+        owners = {f"the {role}": [row[column] for row in rows] for role, rows in samples.items()}
+        if name in MOVE_WITH_PODS:
+            owners = {"both": [sum(values) for values in zip(*owners.values(), strict=True)]}
+        for owner, series in owners.items():
             early, late = median(series[third:third + sixth]), median(series[-sixth:])
             allowed = early * (1 + share) + amount
-            table.judge(f"{name}, of the {role}", early, late, allowed, ok=late <= allowed)
+            table.judge(f"{name}, of {owner}", early, late, allowed, ok=late <= allowed)
     return table.passed
